@@ -1,0 +1,1 @@
+"""The Graph level: typed SSA in a few integer operations."""

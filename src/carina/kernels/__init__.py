@@ -1,0 +1,1 @@
+"""The Kernels level: operations that the NPU has, over views."""

@@ -1,0 +1,1 @@
+"""Fixed-point arithmetic and the compiled inner loops."""

@@ -1,0 +1,1 @@
+"""The Program level: addressed jobs and transfers."""

@@ -1,0 +1,1 @@
+"""Running source and compiled models on the host."""

@@ -1,0 +1,1 @@
+"""Kernels to Program: order, cascades, allocation and prefetch."""

@@ -1,0 +1,1 @@
+"""Execution, hazard check and timeline of a command stream."""

@@ -1,0 +1,1 @@
+"""The accelerators, and the memory systems around them."""
