@@ -1,0 +1,1 @@
+"""The pipeline from a source file to a compiled, checked one."""
