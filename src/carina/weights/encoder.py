@@ -3,14 +3,21 @@
 import numpy as np
 
 from carina.numerics.types import Array
+from carina.weights.alphabets import Alphabets, fit_alphabets
+from carina.weights.search import choose_slices
 from carina.weights.writer import write
-
-_SIGNED = (np.arange(512) + 256) % 512 - 256
-_INDEX_OF = (2 * abs(_SIGNED) - (_SIGNED > 0)).astype(np.int16)[None]
 
 
 def encode(sequence: Array, effort: int) -> bytes:
-    indices = _INDEX_OF[0][sequence]
-    bits = [(int((indices >> k).sum()) + (k + 1) * len(indices), k) for k in range(6) if indices.max() >> k < 32]
-    slices = np.array([[len(sequence), 0, 6, min(bits)[1], 0, 0]], np.intc)
-    return write(sequence, _INDEX_OF, np.array([[1, 0, 9]], np.int16), slices)
+    """Effort 0 uses no palettes and cuts coarsely."""
+    alphabets = fit_alphabets(sequence, effort > 0)
+    if alphabets is None:
+        return _zeros(sequence)
+    piece = 16 if effort == 0 else 8 if len(sequence) > 4096 else 4
+    return write(sequence, alphabets, choose_slices(sequence, alphabets, piece))
+
+
+def _zeros(sequence: Array) -> bytes:
+    """One explicit zero and a run, as Arm's encoder has it."""
+    block, indices = np.array([[1, 0, 0, 2]], np.int16), np.zeros((1, 512), np.int16)
+    return write(sequence, Alphabets(block, indices, indices[:0]), np.array([[len(sequence), 0, 3, 0]], np.intc))

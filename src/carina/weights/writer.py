@@ -6,6 +6,7 @@ import numpy as np
 
 from carina.errors import InternalError
 from carina.numerics.types import Array
+from carina.weights.alphabets import Alphabets
 
 RUNS_OFF = cython.declare(cython.int, 6)
 END_MARKER = cython.declare(cython.int, 7)
@@ -15,35 +16,25 @@ MOST_INDICES = cython.declare(cython.int, 32767)
 ONES_IN = cython.declare("unsigned char[64]", [bin(bits).count("1") for bits in range(64)])
 
 
-@cython.locals(sequence="const short[::1]", index_of="const short[:, ::1]", palettes="const short[:, ::1]")
-@cython.locals(slices="const int[:, ::1]")
-def write(sequence: Array, index_of: Array, palettes: Array, slices: Array) -> bytes:
-    """The stream, padded. `index_of` and `palettes` are as `alphabets.fit_alphabets` gives them.
+@cython.locals(sequence="const short[::1]", slices="const int[:, ::1]")
+@cython.locals(blocks="const short[:, ::1]", index_of="const short[:, ::1]")
+def write(sequence: Array, alphabets: Alphabets, slices: Array) -> bytes:
+    """The stream, padded. A slice is (end, alphabet, ZDIV, setting), and is cut again here if it is too long.
 
-    A slice is (end, alphabet, ZDIV, WDIV, WTRUNC, width). The width counts only where there is no palette, and 0 means
-    any. A slice with zero runs starts on a weight other than 0, unless it is the first.
+    One with zero runs starts on a weight other than 0, unless it changes the alphabet.
     """
+    blocks, index_of = alphabets.blocks, alphabets.indices
     writer: _Writer = _Writer(sequence.shape[0], slices.shape[0])
     number: cython.Py_ssize_t
-    later: cython.Py_ssize_t
     start: cython.int = 0
     alphabet: cython.int = -1
-    width: cython.int = 0
     fits: cython.bint = True
     with cython.nogil:
         for number in range(slices.shape[0]):
-            new_palette: cython.bint = slices[number, 1] != alphabet or 0 != slices[number, 5] != width
-            alphabet = slices[number, 1]
-            if new_palette:
-                # The next uncompressed slice can then do without a palette block of its own.
-                width = palettes[alphabet, 2]
-                for later in range(number, slices.shape[0]):
-                    if slices[later, 1] != alphabet:
-                        break
-                    if slices[later, 5]:
-                        width = slices[later, 5]
-                        break
-            writer.zdiv, writer.wdiv, writer.truncated = slices[number, 2], slices[number, 3], slices[number, 4]
+            new_palette: cython.bint = slices[number, 1] != alphabet
+            alphabet, writer.zdiv = slices[number, 1], slices[number, 2]
+            writer.wdiv = UNCOMPRESSED if slices[number, 3] == 12 else slices[number, 3] % 6
+            writer.truncated = slices[number, 3] // 6 == 1
             while fits and start < slices[number, 0]:
                 start += writer.gather(
                     cython.cast(cython.p_short, cython.address(sequence[start])),
@@ -51,9 +42,7 @@ def write(sequence: Array, index_of: Array, palettes: Array, slices: Array) -> b
                     cython.cast(cython.p_short, cython.address(index_of[alphabet, 0])),
                     new_palette,
                 )
-                fits = writer.put_header(
-                    cython.cast(cython.p_short, cython.address(palettes[alphabet, 0])), width, new_palette
-                )
+                fits = writer.put_header(cython.cast(cython.p_short, cython.address(blocks[alphabet, 0])), new_palette)
                 if fits:
                     writer.put_chunks()
                 new_palette = False
@@ -150,15 +139,16 @@ class _Writer:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def put_header(self, palette: cython.p_short, width: cython.int, new_palette: cython.bint) -> cython.bint:
+    def put_header(self, block: cython.p_short, new_palette: cython.bint) -> cython.bint:
         """Returns whether the slice can hold its indices."""
         i: cython.int
-        size: cython.int = palette[1]
+        size: cython.int = block[2]
+        width: cython.int = block[3]
         self.put(self.zdiv | (self.count - 1) << 3 | self.wdiv << 18 | self.truncated << 21 | new_palette << 22, 23)
         if new_palette:
-            self.put(palette[0] | max(size - 1, 0) << 5 | (width - 2) << 10, 13)
+            self.put(block[1] | max(size - 1, 0) << 5 | (width - 2) << 10, 13)
             for i in range(size):
-                self.put(palette[3 + i], width)
+                self.put(block[4 + i], width)
         if self.wdiv != UNCOMPRESSED:
             self.remainder_bits = self.wdiv
             return self.greatest < min((3 if self.truncated else 32) << self.wdiv, 512)
