@@ -10,7 +10,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-trapping-math"]
 
 
 def compiled_modules() -> list[Extension]:

@@ -27,6 +27,12 @@ class Scale(NamedTuple):
     rounding: Rounding
     lift: int = 0
 
+    @property
+    def whole_factor(self) -> int | None:
+        """The factor, if it is a whole number, so that nothing is rounded."""
+        factor, rest = divmod(self.multiplier << self.lift, 1 << self.shift)
+        return None if rest else factor
+
 
 UNIT: Final = Scale(1, 0, Rounding.NATURAL)
 

@@ -29,5 +29,9 @@ class Window(NamedTuple):
     rows: Axis = Axis()
     columns: Axis = Axis()
 
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.rows.before or self.rows.after or self.columns.before or self.columns.after)
+
 
 POINT: Final = Window()
