@@ -17,6 +17,15 @@ class Config(NamedTuple):
     def keeps_tables(self) -> bool:
         return self.banks > 16
 
+    @property
+    def is_u65(self) -> bool:
+        return self.address_bits > 32
+
+    @property
+    def table_address(self) -> int:
+        """Where table memory, the last two banks, starts in SHRAM."""
+        return (self.banks - 2) * 1024
+
 
 CONFIGS: Final = {
     "ethos-u55-32": Config(32, 1, (1, 1, 4), 16, 2, 4, 4, 32),
