@@ -1,4 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# ruff: noqa: F821
 """The compiled loops of sliding windows. They work on a band: part of the input, padded, in the type of the sums."""
 
 from typing import Any, Final
