@@ -224,8 +224,10 @@ class _Reader:
         if table.scalar(10, "<I"):
             raise Unsupported(f"{subject} keeps its data in another file", help="convert the model to a single file")
         stored = self.buffer(table.scalar(2, "<I"), subject) or None
-        rare = self.unpack(schema.TensorT.InitFromBuf, self.data, table.position) if table.has(6) or table.has(9) else 0
-        sparsity, variants = (rare.sparsity, rare.variantTensors) if rare else (None, None)
+        sparsity = variants = None
+        if table.has(6) or table.has(9):
+            rare = self.unpack(schema.TensorT.InitFromBuf, self.data, table.position)
+            sparsity, variants = rare.sparsity, rare.variantTensors
         return Tensor(
             name,
             shape,

@@ -24,6 +24,7 @@ class System(NamedTuple):
     arena: Memory
     cache: Memory
     arena_cache_size: int | None
+    warnings: tuple[str, ...] = ()  # About the configuration that it was read from.
 
     @property
     def dedicated_sram(self) -> bool:
