@@ -196,7 +196,7 @@ def _prelu(op: ops.Prelu) -> Function:
 
 @_computes(ops.Select)
 def _select(op: ops.Select) -> Function:
-    return lambda condition, a, b: np.where(condition, a, b).astype(op.result.dtype, copy=False)
+    return lambda condition, a, b: np.asarray(np.where(condition != 0, a, b), op.result.dtype)
 
 
 @_computes(ops.Softmax)

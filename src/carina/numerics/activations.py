@@ -51,7 +51,8 @@ def softmax(x: Array, exponentials: Array, dtype: DType) -> Array:
 
 
 def _high_product(a: Array, b: Array | int) -> Array:
-    return (a * b + (1 << 30)) >> 31
+    product: Array = a * b
+    return np.asarray((product + (1 << 30)) >> 31)
 
 
 def _reciprocal(fraction: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from carina.numerics.types import INT32, INT64, Array, DType, ceil_div, value_range
 from carina.numerics.window import Window
-from carina.numerics.window_loops import LANES, fill_band, fold_taps
+from carina.numerics.window_loops import SPARE, fill_band, fold_taps
 
 FLOAT32: Final[DType] = np.dtype(np.float32)
 FLOAT64: Final[DType] = np.dtype(np.float64)
@@ -57,7 +57,7 @@ class Bands:
         self.band_columns = ((columns - 1) * across.stride + across.extent - 1) // self.step + 1
         pitch = self.phases * self.band_columns * channels
         self.row_step = down.stride * pitch
-        self.elements = ((rows - 1) * down.stride + down.extent) * pitch + LANES
+        self.elements = ((rows - 1) * down.stride + down.extent) * pitch + SPARE
         reach = np.arange(across.taps, dtype=INT64) * across.dilation
         along = (reach % self.step * self.band_columns + reach // self.step) * channels
         self.offsets = np.add.outer(np.arange(down.taps, dtype=INT64) * (down.dilation * pitch), along).ravel()
@@ -87,8 +87,7 @@ class Bands:
         """Folds each channel over the taps. Gives each tile's sums, its first output element and their count."""
         channels = x.shape[3]
         band = np.empty(self.elements, weights.dtype)
-        band[-LANES:] = 0  # Stray bits could be denormal numbers, which are slow.
-        sums = np.empty(self.positions * channels + LANES, weights.dtype)
+        sums = np.empty(self.positions * channels, weights.dtype)
         for first, rows, columns in self.fill(x, band, zero, padding):
             fold_taps(band, sums, self.offsets, weights, how, rows, self.row_step, columns * channels)
             yield sums, first * channels, rows * columns * channels

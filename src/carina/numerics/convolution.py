@@ -11,7 +11,7 @@ from carina.numerics.scaling import Stage
 from carina.numerics.stage_loops import Finisher
 from carina.numerics.types import INT16, INT64, Array, DType
 from carina.numerics.window import POINT, Axis, Window
-from carina.numerics.window_loops import LANES, WEIGH, gather_patches, greatest_sums
+from carina.numerics.window_loops import RUN, SPARE, WEIGH, gather_patches, greatest_sums
 
 _TILE_ELEMENTS: Final = 1 << 16
 _LEAST_TILE_POSITIONS: Final = 256  # BLAS repacks the weights for every product.
@@ -51,7 +51,7 @@ class Convolution:
 
     def _matrix(self, dtype: DType) -> Array:
         if self._depthwise:
-            return np.ascontiguousarray(self._weights[np.arange(self._outputs + LANES) % self._outputs].T, dtype)
+            return np.ascontiguousarray(self._weights[np.arange(self._outputs + RUN) % self._outputs].T, dtype)
         return self._weights.astype(dtype).T
 
     def _weigh_channels(
@@ -78,7 +78,7 @@ class Convolution:
             positions = max(_TILE_ELEMENTS // elements, min(_LEAST_TILE_POSITIONS, _MOST_TILE_ELEMENTS // elements), 1)
             bands = self._bands[window, size] = Bands(window, size, channels, positions, split=False)
         band = np.empty(bands.elements, matrix.dtype)
-        patches = band if window is POINT else np.empty(bands.positions * depth + LANES, matrix.dtype)
+        patches = band if window is POINT else np.empty(bands.positions * depth + SPARE, matrix.dtype)
         sums = np.empty((bands.positions, outputs), matrix.dtype)
         joined = across.taps if across.dilation == 1 else 1  # Taps that lie side by side in the band.
         for first, rows, columns in bands.fill(x, band, zero, 0):

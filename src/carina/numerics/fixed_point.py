@@ -53,7 +53,7 @@ def shift_left(values: Array, amounts: Array) -> Array:
     """values * 2**amounts as int64, saturating, for amounts of at least 0."""
     wide, counts = np.asarray(values, INT64), np.clip(np.asarray(amounts, INT64), 0, 63)
     shifted = wide << counts
-    return np.where(shifted >> counts == wide, shifted, (wide >> 63) ^ ((1 << 63) - 1))
+    return np.asarray(np.where(shifted >> counts == wide, shifted, (wide >> 63) ^ ((1 << 63) - 1)), INT64)
 
 
 def leading_zeros(values: Array) -> Array:
@@ -65,7 +65,8 @@ def leading_zeros(values: Array) -> Array:
 def divide_to_nearest(sums: Array, counts: Array | int) -> Array:
     """Ties go away from zero."""
     wide = sums.astype(INT64)
-    return np.asarray(np.sign(wide) * ((np.abs(wide) + counts // 2) // counts))
+    quotients: Array = np.sign(wide) * ((np.abs(wide) + counts // 2) // counts)
+    return quotients
 
 
 def slabs(shape: Shape, elements: int = 1 << 15) -> Iterator[tuple[slice, ...]]:

@@ -65,3 +65,8 @@ class Stage:
     @property
     def is_unscaled(self) -> bool:
         return bool((self.shifts < 63).all() and (self.multipliers == 1 << self.shifts).all())
+
+    def keeps(self, dtype: DType, input_zero: int = 0) -> bool:
+        """Whether every element of `dtype`, less `input_zero`, comes out as it was."""
+        least, greatest = value_range(dtype)
+        return self.zero == input_zero and self.low <= least and self.high >= greatest and self.is_unscaled

@@ -67,8 +67,9 @@ def _scale_wide(
     elif shift > 0:
         low, high = (low >> shift) | (high << (64 - shift)), high >> shift
     if high or low >> 63:
-        return -LARGEST - 1 if negative else LARGEST
-    return -cython.cast(cython.longlong, low) if negative else cython.cast(cython.longlong, low)  # type: ignore[no-any-return]
+        low = (ONE << 63) - (not negative)
+    result: cython.longlong = cython.cast(cython.longlong, ~low + 1 if negative else low)
+    return result
 
 
 @cython.final
@@ -81,7 +82,7 @@ class Finisher:
     """
 
     _memory: bytearray
-    _channels = cython.declare(cython.pointer(Channel))
+    _channels = cython.declare("Channel*")
     _count: cython.Py_ssize_t
     _rounding: cython.int
     _zero: cython.longlong
@@ -103,7 +104,7 @@ class Finisher:
         self._low = max(stage.low - stage.zero, -LARGEST - 1)
         self._high = min(stage.high - stage.zero, LARGEST)
         self._memory = bytearray(count * cython.sizeof(Channel) + 3 * 4 * (count + CHUNK))
-        self._channels = cython.cast(cython.pointer(Channel), cython.cast(cython.p_char, self._memory))
+        self._channels = cython.cast("Channel*", cython.cast(cython.p_char, self._memory))
         self._biases = cython.cast(cython.p_float, self._channels + count)
         self._factors = self._biases + (count + CHUNK)
         self._nudges = self._factors + (count + CHUNK)

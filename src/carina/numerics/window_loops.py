@@ -1,5 +1,6 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 # ruff: noqa: F821
+# mypy: disable-error-code="valid-type, index"
 """The compiled loops of sliding windows. They work on a band: part of the input, padded, in the type of the sums."""
 
 from typing import Any, Final
@@ -11,7 +12,8 @@ from carina.numerics.types import Array
 Element = cython.fused_type(cython.schar, cython.uchar, cython.short, cython.int)
 Sum = cython.fused_type(cython.float, cython.double, cython.longlong)
 
-LANES: Final = 32  # `fold_taps` works on this many sums at once, and so reads and writes up to this many too far.
+RUN: Final = 256  # `fold_taps` works on this many sums at once.
+SPARE: Final = 8  # `gather_patches` reads and writes up to this many elements too far.
 WEIGH: Final = 0
 ADD: Final = 1
 GREATEST: Final = 2
@@ -113,10 +115,7 @@ def gather_patches(
     columns: cython.Py_ssize_t,
     column_step: cython.Py_ssize_t,
 ) -> None:
-    """patches[row, column, tap] = the `run` elements of the band from row * row_step + column * column_step + offset.
-
-    It copies eight elements at a time, so both arrays need that many to spare.
-    """
+    """patches[row, column, tap] = `run` elements of the band from row * row_step + column * column_step + offset."""
     if (
         min(run, rows, columns, row_step, column_step) < 1
         or (rows - 1) * row_step + (columns - 1) * column_step + _furthest(offsets) + run + 8 > band.shape[0]
@@ -124,7 +123,7 @@ def gather_patches(
     ):
         raise ValueError("the patches do not fit")
     target = cython.address(patches[0])
-    held: Sum[8]  # type: ignore[valid-type]
+    held: Sum[8]  # Cython takes an array of a fused type only in this form, which the linters cannot follow.
     row: cython.Py_ssize_t
     column: cython.Py_ssize_t
     tap: cython.Py_ssize_t
@@ -156,55 +155,91 @@ def fold_taps(
 ) -> None:
     """sums[row, i] = the fold over the taps of band[row * row_step + offset + i], for i below `length`.
 
-    To WEIGH, `weights` has a row for each tap: every channel, and then LANES more as they start over.
+    To WEIGH, `weights` has a row for each tap: every channel, and then RUN more as they start over.
     """
     taps: cython.Py_ssize_t = offsets.shape[0]
-    channels: cython.Py_ssize_t = weights.shape[1] - 32 if how == 0 else 1
+    channels: cython.Py_ssize_t = weights.shape[1] - 256 if how == 0 else 1
     if (
         min(taps, rows, row_step, length, channels) < 1
-        or (rows - 1) * row_step + _furthest(offsets) + length + 32 > band.shape[0]
-        or rows * length + 32 > sums.shape[0]
+        or (rows - 1) * row_step + _furthest(offsets) + length > band.shape[0]
+        or rows * length > sums.shape[0]
         or (how == 0 and weights.shape[0] != taps)
     ):
         raise ValueError("the sums do not fit")
-    held: Sum[32]  # type: ignore[valid-type]
-    advance: cython.Py_ssize_t = 32 % channels
     row: cython.Py_ssize_t
     start: cython.Py_ssize_t
+    with cython.nogil:
+        for start in range(0, length, 256):
+            count: cython.Py_ssize_t = min(256, length - start)
+            for row in range(rows):
+                origin = cython.address(band[row * row_step + start])
+                target = cython.address(sums[row * length + start])
+                if how == 0:
+                    factors = cython.address(weights[0, start % channels])
+                    _weigh(origin, cython.address(offsets[0]), taps, factors, weights.shape[1], target, count)
+                else:
+                    _fold(origin, cython.address(offsets[0]), taps, how, target, count)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+@cython.locals(origin="const Sum*", offsets="const long long*", weights="const Sum*", target="Sum*")
+def _weigh(
+    origin: Any,
+    offsets: Any,
+    taps: cython.Py_ssize_t,
+    weights: Any,
+    pitch: cython.Py_ssize_t,
+    target: Any,
+    count: cython.Py_ssize_t,
+) -> cython.void:
+    """Three taps to a pass, since loads and stores set the pace."""
+    tap: cython.Py_ssize_t = 0
+    i: cython.Py_ssize_t
+    while tap < taps:
+        a, u = origin + offsets[tap], weights + tap * pitch
+        if taps - tap < 3:
+            for i in range(count):
+                target[i] = a[i] * u[i] + (target[i] if tap else 0)
+            tap += 1
+            continue
+        b, v = origin + offsets[tap + 1], u + pitch
+        c, w = origin + offsets[tap + 2], v + pitch
+        if tap:
+            for i in range(count):
+                target[i] += a[i] * u[i] + b[i] * v[i] + c[i] * w[i]
+        else:
+            for i in range(count):
+                target[i] = a[i] * u[i] + b[i] * v[i] + c[i] * w[i]
+        tap += 3
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+@cython.locals(origin="const Sum*", offsets="const long long*", target="Sum*")
+def _fold(
+    origin: Any, offsets: Any, taps: cython.Py_ssize_t, how: cython.int, target: Any, count: cython.Py_ssize_t
+) -> cython.void:
     tap: cython.Py_ssize_t
     i: cython.Py_ssize_t
-    with cython.nogil:
-        for row in range(rows):
-            channel: cython.Py_ssize_t = 0
-            for start in range(0, length, 32):
-                origin = cython.address(band[row * row_step + start])
-                source = origin + offsets[0]
-                if how == 0:
-                    for i in range(32):
-                        held[i] = 0
-                    for tap in range(taps):
-                        source = origin + offsets[tap]
-                        factors = cython.address(weights[tap, channel])
-                        for i in range(32):
-                            held[i] += source[i] * factors[i]
-                    channel += advance - (channels if channel + advance >= channels else 0)
-                else:
-                    for i in range(32):
-                        held[i] = source[i]
-                    for tap in range(1, taps):
-                        source = origin + offsets[tap]
-                        if how == 1:
-                            for i in range(32):
-                                held[i] += source[i]
-                        elif how == 2:
-                            for i in range(32):
-                                held[i] = held[i] if held[i] > source[i] else source[i]
-                        else:
-                            for i in range(32):
-                                held[i] = held[i] if held[i] < source[i] else source[i]
-                target = cython.address(sums[row * length + start])
-                for i in range(32):
-                    target[i] = held[i]
+    for tap in range(taps):
+        source = origin + offsets[tap]
+        if tap == 0:
+            for i in range(count):
+                target[i] = source[i]
+        elif how == 1:
+            for i in range(count):
+                target[i] += source[i]
+        elif how == 2:
+            for i in range(count):
+                target[i] = target[i] if target[i] > source[i] else source[i]
+        else:
+            for i in range(count):
+                target[i] = target[i] if target[i] < source[i] else source[i]
 
 
 @cython.locals(weights="const short[:, ::1]")
