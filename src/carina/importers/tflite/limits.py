@@ -1,0 +1,86 @@
+"""Why a TFLite operator may have no Graph form. These hold for every NPU."""
+
+from typing import Final
+
+from carina.errors import Limit
+
+HOW_TO_QUANTISE: Final = (
+    "quantise the model: convert it with optimizations=[tf.lite.Optimize.DEFAULT], a representative_dataset, "
+    "and target_spec.supported_ops=[tf.lite.OpsSet.TFLITE_BUILTINS_INT8]"
+)
+
+FLOAT: Final = Limit("float", "the NPU computes only with integers", HOW_TO_QUANTISE)
+FLOAT_EDGE: Final = Limit(
+    "float-edge",
+    "only the CPU can convert between floats and integers",
+    "at a model's input or output, compile with --integer-io; elsewhere, quantise the float operators beside it",
+)
+CUSTOM: Final = Limit("custom", "only builtin operators have a known meaning", "build it from builtin operators")
+NO_RULE: Final = Limit(
+    "operator", "the operator must be one that the manual lists", "replace it with operators that the manual lists"
+)
+IGNORED: Final = Limit("ignored", "an operator named by --ignore-ops stays on the CPU", "drop it from --ignore-ops")
+CONTROL_FLOW: Final = Limit(
+    "control-flow", "only the CPU can branch or loop (the bodies are compiled)", "unroll a loop of fixed length"
+)
+ELEMENT_TYPE: Final = Limit(
+    "element-type", "the types must be among those listed for the operator", "quantise it to int8 or int16"
+)
+EMPTY: Final = Limit("empty", "a tensor must have at least one element", "remove the operator")
+SPARSE: Final = Limit("sparse", "a constant must be stored densely", "convert without EXPERIMENTAL_SPARSITY")
+CONSTANT: Final = Limit(
+    "constant",
+    "weights, biases, axes, shapes and paddings must be constants",
+    "freeze the model's variables, and convert it with fixed input shapes",
+)
+ONE_SCALE: Final = Limit(
+    "one-scale",
+    "a tensor in arithmetic must have one scale and a zero point within its type; weights may have one per channel",
+    "quantise activations per tensor",
+)
+SCALE_RATIO: Final = Limit(
+    "scale-ratio",
+    "the ratio of the scales must be one that TFLite's own kernel accepts",
+    "calibrate with data that exercises this layer, so that its range does not collapse",
+)
+FIXED_OUTPUT: Final = Limit(
+    "fixed-output",
+    "the result must have the scale and zero point that TFLite prescribes for the operator",
+    "quantise with TFLite's converter, or follow the operator with a QUANTIZE",
+)
+ACTIVATION: Final = Limit(
+    "fused-activation",
+    "a fused activation must be RELU, RELU6 or RELU_N1_TO_1",
+    "make the activation an operator of its own",
+)
+WEIGHT_FORMAT: Final = Limit("weight-format", "weights must not be shuffled", "convert with the default weight format")
+SAME_QUANTISATION: Final = Limit(
+    "same-quantisation", "int8 parts must have the scale and zero point of the result", "put a QUANTIZE before each"
+)
+FLOAT_INTERPOLATION: Final = Limit(
+    "float-interpolation",
+    "uint8 is interpolated in floats, which integers match only for power-of-two steps or small odd factors",
+    "quantise to int8",
+)
+EDGE_READ: Final = Limit(
+    "edge-read", "TFLite's rounded step must keep every sample inside the input", "resize in two smaller steps"
+)
+UNIQUE_INDICES: Final = Limit("unique-indices", "no index may repeat", "sum the repeated updates first")
+STATE: Final = Limit(
+    "state",
+    "a variable must be in the first subgraph, and used only by operators that run on the NPU",
+    "pass the state in and out as ordinary tensors",
+)
+INITIAL_VALUE: Final = Limit(
+    "initial-value",
+    "TFLite Micro can start an arena variable only with one int8 value throughout, or with zeros",
+    "initialise the variable with zeros",
+)
+LSTM_FORM: Final = Limit(
+    "lstm-form",
+    "an LSTM must use tanh, per-tensor weights, and an int16 cell whose scale is a power of two; "
+    "a coupled gate, peepholes, projection and layer normalisation need int8",
+    "quantise with TFLite's converter",
+)
+
+GENERAL: Final = (FLOAT, FLOAT_EDGE, CUSTOM, NO_RULE, IGNORED, ELEMENT_TYPE, EMPTY, SPARSE, CONSTANT, ONE_SCALE, STATE)

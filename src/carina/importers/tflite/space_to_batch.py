@@ -1,0 +1,63 @@
+"""SPACE_TO_BATCH_ND and its inverse, which old converters put around a convolution in place of a dilation."""
+
+import math
+from dataclasses import replace
+
+from carina.graph.ir import Value
+from carina.graph.ops import Conv
+from carina.importers.tflite.call import ANY_TYPE, Call, describe, imports
+from carina.importers.tflite.movement import amounts_of, padded, padding_value, rearranged, select_ranges
+from carina.numerics.window import Axis, Window
+
+
+def _blocks(call: Call) -> tuple[Value, list[int], list[tuple[int, int]]]:
+    """The input as NHWC, then the block and the margins along its height and width."""
+    x = call.input()
+    if len(x.shape) not in (3, 4):
+        raise call.invalid(f"needs 3 or 4 dimensions in {describe(x.tensor)}")
+    blocks, margins = call.integers(1, len(x.shape) - 2), amounts_of(call, 2, len(x.shape) - 2)
+    if min(blocks) < 1:
+        raise call.invalid(f"has the block shape {blocks}")
+    if len(x.shape) == 4:
+        return x.value, blocks, margins
+    return call.reshape(x.value, (*x.shape[:2], 1, x.shape[2])), [*blocks, 1], [*margins, (0, 0)]
+
+
+@imports("SPACE_TO_BATCH_ND", types=ANY_TYPE)
+def space_to_batch(call: Call) -> Value:
+    x, (rows, columns), margins = _blocks(call)
+    x = padded(call, x, [(0, 0), *margins, (0, 0)], padding_value(call))
+    batch, height, width, depth = x.shape
+    split = (batch, height // rows, rows, width // columns, columns, depth)
+    return rearranged(call, x, split, (2, 4, 0, 1, 3, 5), (batch * rows * columns, split[1], split[3], depth))
+
+
+@imports("BATCH_TO_SPACE_ND", types=ANY_TYPE)
+def batch_to_space(call: Call) -> Value:
+    x, blocks, crops = _blocks(call)
+    batch, (height, width, depth) = x.shape[0] // math.prod(blocks), x.shape[1:]
+    shape = (batch, height * blocks[0], width * blocks[1], depth)
+    whole = rearranged(call, x, (*blocks, batch, height, width, depth), (2, 3, 0, 4, 1, 5), shape)
+    spans = [range(before, size - after) for size, (before, after) in zip(shape, [(0, 0), *crops, (0, 0)])]
+    result = select_ranges(call, whole, spans)
+    return _dilated(call, blocks, crops, result) or result
+
+
+def _dilated(call: Call, blocks: list[int], crops: list[tuple[int, int]], result: Value) -> Value | None:
+    """One convolution in place of all three operators. The other two are dropped if nothing else reads them."""
+    middle = call.producer(0, "CONV_2D", "DEPTHWISE_CONV_2D")
+    first, conv = (middle.producer(0, "SPACE_TO_BATCH_ND"), middle.last()) if middle else (None, None)
+    if first is None or not isinstance(conv, Conv) or first.integers(1) != blocks:
+        return None
+    if padding_value(first) != conv.input_zero or any(axis != Axis(axis.taps) for axis in conv.window):
+        return None
+    x, margins = first.input().value, amounts_of(first, 2, 2)
+    rows, columns = (
+        Axis(conv.window[i].taps, 1, blocks[i], margins[i][0] - crops[i][0]).fitted(x.shape[1 + i], result.shape[1 + i])
+        for i in range(2)
+    )
+    if any(not 0 <= axis.before < axis.extent or axis.after >= axis.extent for axis in (rows, columns)):
+        return None
+    fused = Value(result.shape, result.dtype)
+    call.nodes.append(replace(conv, result=fused, origin=call.origin, input=x, window=Window(rows, columns)))
+    return fused
