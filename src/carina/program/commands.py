@@ -63,6 +63,8 @@ class Block(NamedTuple):
     input_end: int = 0  # SHRAM banks, on the U55 and U65.
     input2_start: int = 0
     accumulator_start: int = 0
+    sparse: bool = False  # On the U85: 2:4 sparsity, and the fixed-width weight format.
+    fast_weights: bool = False
 
 
 class Job(NamedTuple):

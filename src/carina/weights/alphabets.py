@@ -16,6 +16,7 @@ from carina.numerics.types import Array
 
 # More than any two slice headers and the weights between them, yet 24 of it fit an int16.
 IMPOSSIBLE = cython.declare(cython.short, 1250)
+LANES = cython.declare(cython.int, 16)  # See the search for why this is no literal.
 NO_INDEX = cython.declare(cython.short, 512)
 PALETTE_SIZES = cython.declare("int[9]", [2, 3, 4, 6, 8, 12, 16, 24, 32])
 
@@ -110,12 +111,9 @@ class _Fitter:
         self.in_range = least >= -255 and most <= 255
         # Runs pay only where zeros are common or stand together.
         self.has_gaps = self.counts[1] * 4 > length
-        i = 0
-        while i + 8 <= length and not self.has_gaps:
-            self.has_gaps = not (
-                weights[i] | weights[i + 1] | weights[i + 2] | weights[i + 3] | weights[i + 5] | weights[i + 7]
-            )
-            i += 8
+        for i in range(length // 8):
+            w: cython.p_short = weights + 8 * i
+            self.has_gaps |= not (w[0] | w[1] | w[2] | w[3] | w[4] | w[5] | w[6] | w[7])
 
     @cython.cfunc
     @cython.nogil
@@ -132,7 +130,7 @@ class _Fitter:
         self.add(runs, 0)
         if not with_palettes:
             return
-        best_bits: cython.longlong = plain_bits + plain_bits // 64 + 64
+        best_bits: cython.longlong = plain_bits + 64  # A near miss may still suit part of the stream.
         best_size: cython.int = 0
         best_ranking: cython.int = 0
         ranking: cython.int
@@ -173,7 +171,7 @@ class _Fitter:
     @cython.exceptval(check=False)
     def try_palette(self, size: cython.int) -> cython.longlong:
         """Takes the first `size` ranked codes as the palette, and returns the bits of one slice of everything."""
-        totals = cython.declare("float[12]")
+        totals = cython.declare("float[16]")
         i: cython.int
         j: cython.int
         for i in range(size):
@@ -191,17 +189,17 @@ class _Fitter:
             if self.index_of[self.codes[i]] == NO_INDEX:
                 self.offset = min(self.codes[i], 31)
                 break
-        for j in range(12):
+        for j in range(16):
             totals[j] = 0
         weights: cython.longlong = 0
         for i in range(self.used):
             code: cython.int = self.codes[i]
             if self.index_of[code] == NO_INDEX:
-                self.index_of[code] = min(code - self.offset + max(size, 2 if size else 0), NO_INDEX)
+                self.index_of[code] = min(code - self.offset + size, NO_INDEX)
             weights += self.counts[code]
             count: cython.float = self.counts[code]
             row: cython.p_short = INDEX_BITS[self.index_of[code]]
-            for j in range(12):
+            for j in range(LANES & 24):
                 totals[j] += count * row[j]
         least: cython.float = totals[0]
         for j in range(12):

@@ -9,10 +9,10 @@ import numpy as np
 from carina.errors import InvalidStream
 from carina.numerics.types import Array
 
-RUNS_OFF = cython.declare(cython.int, 6)
-END_MARKER = cython.declare(cython.int, 7)
-UNCOMPRESSED = cython.declare(cython.int, 7)
-MOST_INDICES = cython.declare(cython.int, 32767)
+RUNS_OFF: cython.int = cython.declare(cython.int, 6)
+END_MARKER: cython.int = cython.declare(cython.int, 7)
+UNCOMPRESSED: cython.int = cython.declare(cython.int, 7)
+MOST_INDICES: cython.int = cython.declare(cython.int, 32767)
 
 _SLACK = b"\xff" * 64  # More than any header or chunk, so that bounds are checked once for each.
 _MOST_VALUES_PER_BYTE = 64  # Each bit of a run's quotient stands for at most eight zeros.
@@ -32,19 +32,19 @@ _FAULTS = (
     "holds more values than its operation takes",
     "has bits other than ones after its end marker",
 )
-CUT_SHORT = cython.declare(cython.int, 1)
-RESERVED_ZDIV = cython.declare(cython.int, 2)
-RESERVED_WDIV = cython.declare(cython.int, 3)
-LONG_SLICE = cython.declare(cython.int, 4)
-NO_PALETTE = cython.declare(cython.int, 5)
-BAD_SWITCH = cython.declare(cython.int, 6)
-BAD_TRUNCATION = cython.declare(cython.int, 7)
-BIG_QUOTIENT = cython.declare(cython.int, 8)
-BIG_INDEX = cython.declare(cython.int, 9)
-OUTSIDE_PALETTE = cython.declare(cython.int, 10)
-BIG_WEIGHT = cython.declare(cython.int, 11)
-TOO_MANY = cython.declare(cython.int, 12)
-BAD_PADDING = cython.declare(cython.int, 13)
+CUT_SHORT: cython.int = cython.declare(cython.int, 1)
+RESERVED_ZDIV: cython.int = cython.declare(cython.int, 2)
+RESERVED_WDIV: cython.int = cython.declare(cython.int, 3)
+LONG_SLICE: cython.int = cython.declare(cython.int, 4)
+NO_PALETTE: cython.int = cython.declare(cython.int, 5)
+BAD_SWITCH: cython.int = cython.declare(cython.int, 6)
+BAD_TRUNCATION: cython.int = cython.declare(cython.int, 7)
+BIG_QUOTIENT: cython.int = cython.declare(cython.int, 8)
+BIG_INDEX: cython.int = cython.declare(cython.int, 9)
+OUTSIDE_PALETTE: cython.int = cython.declare(cython.int, 10)
+BIG_WEIGHT: cython.int = cython.declare(cython.int, 11)
+TOO_MANY: cython.int = cython.declare(cython.int, 12)
+BAD_PADDING: cython.int = cython.declare(cython.int, 13)
 
 
 class SliceHeader(NamedTuple):

@@ -13,7 +13,7 @@ def encode(sequence: Array, effort: int) -> bytes:
     alphabets = fit_alphabets(sequence, effort > 0)
     if alphabets is None:
         return _zeros(sequence)
-    piece = 16 if effort == 0 else 8 if len(sequence) > 4096 else 4
+    piece = 8 if effort > 0 and len(sequence) < 32768 else 16  # Finer pieces gain under 0.01%.
     return write(sequence, alphabets, choose_slices(sequence, alphabets, piece))
 
 

@@ -7,7 +7,9 @@ import cython
 import numpy as np
 
 from carina.errors import InvalidStream
-from carina.numerics.types import Array, Shape
+from carina.numerics.types import Array, Shape, round_up
+
+TILE_EXTENT = 8  # Larger kernels are cut into tiles of this dilated size.
 
 
 class Order(NamedTuple):
@@ -27,11 +29,9 @@ class Order(NamedTuple):
 def sequence_length(order: Order, shape: Shape) -> int:
     """Values for each decoder, padding included."""
     blocks, rest = divmod(shape[0], order.block_outputs)
-    microblocks = blocks * _count(order.block_outputs, order.microblock_outputs) + _count(
-        rest, order.microblock_outputs
-    )
-    inputs = _count(shape[3], order.step_inputs) * order.step_inputs
-    return microblocks * (order.microblock_outputs // order.decoders) * len(order.taps) * inputs
+    microblock = order.microblock_outputs
+    outputs = blocks * round_up(order.block_outputs, microblock) + round_up(rest, microblock)
+    return outputs // order.decoders * len(order.taps) * round_up(shape[3], order.step_inputs)
 
 
 def ordered(order: Order, weights: Array, decoder: int = 0) -> Array:
@@ -41,19 +41,16 @@ def ordered(order: Order, weights: Array, decoder: int = 0) -> Array:
 
 
 def unordered(order: Order, sequences: list[Array], shape: Shape) -> Array:
-    weights = np.zeros(shape, np.int16)
     length = sequence_length(order, shape)
-    for decoder, sequence in enumerate(sequences):
+    for sequence in sequences:
         if len(sequence) != length:
             raise InvalidStream(f"a weight stream holds {len(sequence):,} values, but its operation takes {length:,}")
+    weights = np.zeros(shape, np.int16)
+    for decoder, sequence in enumerate(sequences):
         _walk(order, weights, sequence, decoder, True)
     if np.count_nonzero(weights) != sum(map(np.count_nonzero, sequences)):
         raise InvalidStream("a weight stream has a value other than 0 in a padding position")
     return weights
-
-
-def _count(size: int, step: int) -> int:
-    return (size + step - 1) // step
 
 
 @cython.locals(weights="const short[:, :, :, ::1]", sequence="const short[::1]")

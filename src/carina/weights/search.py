@@ -11,6 +11,8 @@ import numpy as np
 from carina.numerics.types import Array
 from carina.weights.alphabets import Alphabets
 
+# Loops run to `LANES & 24`. GCC unrolls a literal 16 and then fails to vectorise it; the mask rules out a tail.
+LANES = cython.declare(cython.int, 16)
 RUNS_OFF = cython.declare(cython.int, 6)
 # A header has 23 bits and the last chunk about 5 of filler. The rest keeps slices few: the decoder's time is unknown.
 SLICE_BITS = cython.declare(cython.int, 31)
@@ -163,12 +165,17 @@ class _Search:
             for j in range(16):
                 cost[j] = 0
             if gap and not runs:
-                for j in range(16):
+                for j in range(LANES & 24):
                     cost[j] = min(cython.cast(cython.longlong, bits[j]) * gap - (gap >> 3), CEILING)
-            for i in range(start + gap, end):
+            i = start + gap
+            while i + 8 <= end:
+                _add_eight(cost, bits, weights + i)
+                i += 8
+            while i < end:
                 row: cython.p_short = bits + 16 * (weights[i] & 511)
-                for j in range(16):
+                for j in range(LANES & 24):
                     cost[j] += row[j]
+                i += 1
             entry: cython.int = min(self.least[alphabet], base + self.block_bits[alphabet]) + SLICE_BITS
             if runs:
                 entry = 2 * CEILING if gap and start else entry + RUN_FILLER_BITS
@@ -232,12 +239,25 @@ def _step(
     """Each setting goes on with its slice or starts a new one. Returns the best score."""
     scores = cython.declare("short[16]")
     j: cython.int
-    for j in range(16):
+    for j in range(LANES & 24):
         fresh: cython.short = entry - FILLER_SAVED[j]
         capped: cython.short = min(cost[j], CEILING)
         scores[j] = min(before[j], fresh) + capped + extra
     least: cython.short = CEILING
-    for j in range(16):
+    for j in range(LANES & 24):
         after[j] = min(scores[j], CEILING)
         least = min(least, scores[j])
     return least
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _add_eight(cost: cython.p_short, bits: cython.p_short, weights: cython.p_short) -> cython.void:
+    rows = cython.declare("short *[8]")
+    j: cython.int
+    for j in range(8):
+        rows[j] = bits + 16 * (weights[j] & 511)
+    for j in range(LANES & 24):
+        cost[j] += rows[0][j] + rows[1][j] + rows[2][j] + rows[3][j] + rows[4][j] + rows[5][j] + rows[6][j] + rows[7][j]

@@ -72,7 +72,7 @@ class _Writer:
         # A weight takes at most 41 bits with its run, and a slice 350 more. Pages that stay unused cost nothing.
         self.words = np.empty(length * 4 // 3 + 12 * slices + 16, np.uint32)
         self.indices = np.empty(min(length, MOST_INDICES) + 1, np.int16)
-        self.runs = np.empty(min(length, MOST_INDICES) + 2, np.intc)
+        self.runs = np.zeros(min(length, MOST_INDICES) + 2, np.intc)
 
     def finish(self) -> bytes:
         self.put(END_MARKER, 3)

@@ -14,11 +14,10 @@ from carina.program.commands import Job
 from carina.targets.u55.config import Config
 from carina.weights.decoder import decode
 from carina.weights.encoder import encode
-from carina.weights.order import Order, ordered, sequence_length, unordered
+from carina.weights.order import TILE_EXTENT, Order, ordered, sequence_length, unordered
 from carina.weights.records import RECORD_BYTES, RecordLayout, pack_records, unpack_records
 
 _RECORD: Final = RecordLayout(bias_bytes=5, multiplier_bytes=4, multiplier_bits=32)
-_TILE_EXTENT: Final = 8
 
 
 def weight_order(job: Job, config: Config) -> tuple[int, ...]:
@@ -33,7 +32,7 @@ def weight_order(job: Job, config: Config) -> tuple[int, ...]:
     else:
         block_inputs = step = 16 if wide else 32
         lane, tap_group = 8, 1
-    tile = min(rows.taps, _TILE_EXTENT // rows.dilation), min(columns.taps, _TILE_EXTENT // columns.dilation)
+    tile = min(rows.taps, TILE_EXTENT // rows.dilation), min(columns.taps, TILE_EXTENT // columns.dilation)
     inputs = 1 if job.operation is Operation.DEPTHWISE else job.input.shape[2]
     if inputs <= step and tile == (rows.taps, columns.taps) and block % microblock == 0:
         block = microblock  # One pass over the microblocks, so it does not matter where blocks end.
