@@ -63,7 +63,7 @@ class _Task:
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def begin_job(self, now: cython.double, before: _Task) -> cython.void:
+    def begin_job(self, now: cython.double, before: _Task | None) -> cython.void:
         """Work out how much of the pipeline's fill the job before hides."""
         may_fetch: cython.double = self.issued
         index: cython.int

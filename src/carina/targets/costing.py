@@ -398,7 +398,8 @@ class Work:
             elif map.use == STREAMED or (axis == 2 and not self.sums_channels):
                 cut.add_pieces(i, map, axis, total, step, 1)
             elif axis < 2:
-                self._add_windows(cut, i, map, axis, step)
+                self._add_windows(cut, i, map, axis, step, 0, step)
+                self._add_windows(cut, i, map, axis, step, step, total)
             else:
                 cut.add_pieces(i, map, 2, self.input_channels, self.slice_channels, 1)
                 if self.jobs_per_block > 1:  # Otherwise the input stays in its buffer for the next block of channels.
@@ -406,15 +407,24 @@ class Work:
         return cut
 
     @cython.cfunc
-    def _add_windows(self, cut: _Cut, i: cython.int, map: _Map, axis: cython.int, step: cython.longlong) -> cython.void:
-        """Count the input rows or columns, padding left out, behind every block and sub-kernel."""
-        total, stride, dilation = self.shape[axis], self.strides[axis], self.dilations[axis]
+    def _add_windows(
+        self,
+        cut: _Cut,
+        i: cython.int,
+        map: _Map,
+        axis: cython.int,
+        step: cython.longlong,
+        first: cython.longlong,
+        total: cython.longlong,
+    ) -> cython.void:
+        """Count the input rows or columns, padding left out, behind each sub-kernel of the outputs first..total."""
+        stride, dilation = self.strides[axis], self.dilations[axis]
         halve: cython.int = self.upscale - 1
         limit: cython.longlong = map.shape[axis] << halve
         tap: cython.longlong = 0
         while tap < self.taps[axis]:
             taps: cython.longlong = min(8 // dilation, self.taps[axis] - tap)
-            start: cython.longlong = 0
+            start: cython.longlong = first
             while start < total:
                 outputs: cython.longlong = min(step, total - start)
                 low: cython.longlong = start * stride + tap * dilation - self.padding[axis]

@@ -50,7 +50,8 @@ def _output_cycles(job: Job, config: Config, elementwise: bool) -> float:
     elif operation is Operation.MUL:
         cycles = rates.multiply_to_32 if job.output.dtype.itemsize == 4 else rates.multiply
     elif operation is Operation.ADD or operation is Operation.SUB:
-        cycles = rates.scaled_add if arithmetic.a_scale.shift or arithmetic.b_scale.shift else rates.add
+        a, b = arithmetic.a_scale, arithmetic.b_scale
+        cycles = rates.add if a == b or not (a.shift or b.shift) else rates.scaled_add
     else:
         cycles = rates.plain
     if arithmetic.activation is not Activation.NONE:
