@@ -7,7 +7,7 @@ from typing import NamedTuple
 from carina.graph.ir import Foreign, Origin, Value
 from carina.numerics.types import Array, DType, Shape
 from carina.numerics.window import POINT, Window
-from carina.program.arithmetic import Arithmetic, Operation, Upscale
+from carina.program.arithmetic import Arithmetic, Move, Operation, Resize, Upscale
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,6 +69,17 @@ class ChannelScales(NamedTuple):
     shifts: Array
 
 
+class Link(NamedTuple):
+    """An elementwise operation chained behind a kernel. It becomes a `Follower`, which explains the fields."""
+
+    operation: Operation
+    input_type: DType
+    arithmetic: Arithmetic
+    origin: Origin
+    input2: View | None = None
+    table: bytes | None = None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """One operation of the NPU. The scheduler may cut it by output rows and, if it has weights, by channels."""
@@ -84,10 +95,19 @@ class Kernel:
     weights: Array | None = None  # int16 OHWI; depthwise has I = 1. Kernels that share weights hold the same array.
     scales: ChannelScales | None = None
     table: bytes | None = None  # As it lies in the NPU's table memory.
+    followers: tuple[Link, ...] = ()  # These three are as in a Job.
+    move: Move | None = None
+    resize: Resize | None = None
 
     @property
     def inputs(self) -> tuple[View, ...]:
-        return (self.input,) if self.input2 is None else (self.input, self.input2)
+        own = (self.input,) if self.input2 is None else (self.input, self.input2)
+        return (*own, *(link.input2 for link in self.followers if link.input2)) if self.followers else own
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of the result, before any move."""
+        return self.output.shape if self.move is None else self.move.result_shape(self.output.shape)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
