@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from carina.compiler.options import Options
+from carina.formats.tflite import Model
 from carina.graph.ir import Graph
 from carina.kernels.ir import Kernels
 from carina.program.commands import Stream
@@ -25,6 +26,7 @@ class Levels:
 @dataclass(frozen=True, slots=True, eq=False)
 class Compilation:
     data: bytes  # The compiled file.
+    source: Model  # After --integer-io. For TOSA it has the inputs and outputs alone.
     target: Target
     options: Options
     subgraphs: tuple[Levels, ...]  # Empty if the source was already compiled and has passed through.

@@ -16,3 +16,4 @@ class Options(NamedTuple):
     cascading: bool = True
     buffering: bool = True
     input_reuse: bool = True
+    whole_front: bool = False  # Search the whole SRAM/cycles front, for a report.

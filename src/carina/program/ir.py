@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from carina.graph.ir import Origin
 from carina.kernels.ir import Buffer, HostCall, Kernel
-from carina.program.commands import Command
+from carina.program.commands import Command, Job
 
 
 class Part(NamedTuple):
@@ -13,6 +14,7 @@ class Part(NamedTuple):
 
     kernel: Kernel
     rows: range
+    columns: range
     channels: range
 
 
@@ -56,3 +58,14 @@ class Program:
     bound_bytes: int  # The most SRAM that is live at once; no allocator can do better on this schedule.
     placements: tuple[Placement, ...]
     front: tuple[Point, ...]
+
+    def origin_at(self, time: int) -> Origin | None:
+        """The source operator at work at a time as placements count it."""
+        origins: list[Origin] = []
+        for step in self.steps:
+            if isinstance(step, HostCall):
+                origins.append(step.node.origin)
+            else:
+                jobs = zip(step.commands, step.parts)
+                origins += [part.kernel.origin for command, part in jobs if part and isinstance(command, Job)]
+        return origins[time] if time < len(origins) else None

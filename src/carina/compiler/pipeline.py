@@ -1,0 +1,147 @@
+"""A compile from end to end."""
+
+from collections.abc import Callable, Mapping
+
+from carina.compiler.budget import choose_schedule
+from carina.compiler.compilation import Compilation, Levels
+from carina.compiler.linking import link
+from carina.compiler.options import Options
+from carina.compiler.sources import Source, lower_tflite, lower_tosa
+from carina.errors import Unsupported
+from carina.formats.compiled import CompiledSubgraph, NpuOperator, compiled_file, write_compiled
+from carina.formats.payload import STOP, Payload, write_payload
+from carina.formats.sniff import model_format
+from carina.formats.tflite import Model, call_order, read_model
+from carina.formats.tflite_edit import with_integer_io
+from carina.kernels.ir import HostCall
+from carina.numerics.types import round_up
+from carina.schedule.constants import Pool
+from carina.schedule.order import HostTraits
+from carina.schedule.scheduler import Scheduler
+from carina.targets.family import Target
+
+# TFLite Micro's kernels for these have state, or run other subgraphs. So may any custom operator.
+_WITH_EFFECTS = ("VAR_HANDLE", "VARIABLE", "CALL", "WHILE", "IF", "LSTM", "RNN", "SVDF", "HASHTABLE", "RANDOM")
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+
+
+def compile_model(
+    data: bytes, target: Target, options: Options, progress: Callable[[str], None] | None = None
+) -> Compilation:
+    report = progress or (lambda _: None)
+    report("Reading")
+    kind = model_format(data)
+    if kind == "npz":
+        raise Unsupported("the file is raw output that has already been compiled", help="give the source model")
+    if kind == "tosa":
+        source = lower_tosa(data, target.npu, options)
+    else:
+        model = read_model(data)
+        if model.is_compiled:
+            return _passed_through(data, model, target, options)
+        source = lower_tflite(with_integer_io(model) if options.integer_io else model, target.npu, options)
+    _refuse_cpu_operators(source, options)
+
+    report("Scheduling")
+    levels, plans, constants = _schedule(source, target, options)
+    verified = None
+    if options.verify:
+        from carina.compiler.check import check
+
+        report("Verifying")
+        verified = sum(check(each, constants, target.npu, options.separate_io_regions) for each in levels)
+
+    report("Writing")
+    if options.output_format == "raw":
+        from carina.formats.raw import write_raw
+
+        compiled = write_raw(source.model, plans, constants)
+    else:
+        compiled = write_compiled(source.model, plans, constants)
+    arena_bytes, fast_bytes = plans[0].scratch_bytes, max(plan.fast_scratch_bytes for plan in plans)
+    warnings, aim = source.notes, target.system.arena_cache_size
+    if aim is not None and arena_bytes > aim and not target.system.dedicated_sram:
+        warnings += (f"arena of {arena_bytes} bytes exceeds the target of {aim}",)
+    return Compilation(
+        compiled, source.model, target, options, levels, constants, arena_bytes, fast_bytes, verified, warnings
+    )
+
+
+def _passed_through(data: bytes, model: Model, target: Target, options: Options) -> Compilation:
+    file = compiled_file(model)
+    if options.output_format == "raw":
+        raise Unsupported("the model is already compiled, so it cannot become raw output", help="give the source model")
+    built_for = f" for {file.accelerator.name}" if file.accelerator else ""
+    warning = f"the model is already compiled{built_for}, and is passed through unchanged"
+    return Compilation(
+        data, model, target, options, (), b"", file.arena_bytes, file.fast_scratch_bytes, None, (warning,)
+    )
+
+
+def _refuse_cpu_operators(source: Source, options: Options) -> None:
+    if options.output_format != "raw" and not options.separate_io_regions:
+        return
+    for step in source.subgraphs[0].kernels.steps:
+        if isinstance(step, HostCall):
+            wanted = "raw output" if options.output_format == "raw" else "--separate-io-regions"
+            raise Unsupported(
+                f"{wanted} allows no operator on the CPU, but {step.node.origin} cannot run on the NPU",
+                str(step.node.refusal),
+                help=step.node.refusal.limit.remedy,
+            )
+
+
+def _schedule(
+    source: Source, target: Target, options: Options
+) -> tuple[tuple[Levels, ...], list[CompiledSubgraph], bytes]:
+    """Each called subgraph gets a part of the arena to itself, above the main one's, so it is clear of its callers."""
+    model = source.model
+
+    def traits(call: HostCall) -> HostTraits:
+        subgraph, position, kind, _ = call.node.origin
+        pure = not model.subgraphs[subgraph].operators[position].is_custom and not any(
+            word in kind.split("_") or kind == word for word in _WITH_EFFECTS
+        )
+        return HostTraits(pure, kind in _CONVERSIONS)
+
+    pool, taken, alignment = Pool(), 0, options.cpu_tensor_alignment
+    levels: dict[int, Levels] = {}
+    for index in _running(model, source.callees):
+        lowered = source.subgraphs[index]
+        scheduler = Scheduler(lowered.kernels, target, options, traits, pool)
+        own = options
+        if index and not target.system.dedicated_sram and options.sram_bytes is not None:
+            own = options._replace(sram_bytes=None, optimise="Size")
+        scheduled = choose_schedule(scheduler, target.system, own, taken + (alignment - 16) * bool(taken))
+        program, pool = scheduled.program, scheduled.pool
+        if index:
+            taken += round_up(program.arena_bytes, alignment)
+        payloads = tuple(_payload(words, target, options, program.fast_scratch_bytes) for words in scheduled.words)
+        levels[index] = Levels(*lowered, program, scheduled.streams, payloads)
+
+    plans = [CompiledSubgraph((), {}, 0)] * len(model.subgraphs)
+    top = 0
+    for index, each in sorted(levels.items()):
+        base = round_up(top, alignment)
+        plans[index] = link(model.subgraphs[index], source.subgraphs[index], each.program, each.payloads, base)
+        top = base + each.program.arena_bytes
+    plans[0] = plans[0]._replace(scratch_bytes=top)
+    if options.output_format == "raw" and not plans[0].operators:
+        main = model.subgraphs[0]
+        plans[0] = plans[0]._replace(operators=[NpuOperator(_payload(STOP, target, options, 0), main.inputs, ())])
+    return tuple(each for _, each in sorted(levels.items())), plans, pool.to_bytes()
+
+
+def _running(model: Model, callees: Mapping[tuple[int, int], tuple[int, ...]]) -> list[int]:
+    """The subgraphs that can still run, the main one last."""
+    reached = {0, *(signature.subgraph for signature in model.signatures)}
+    for index in reversed(call_order(model)):
+        if index in reached:
+            reached.update(callee for (caller, _), called in callees.items() if caller == index for callee in called)
+    return sorted(reached, reverse=True)
+
+
+def _payload(words: bytes, target: Target, options: Options, fast_bytes: int) -> bytes:
+    return write_payload(
+        Payload(target.npu.accelerator, words, options.cop_format, options.separate_io_regions, fast_bytes)
+    )

@@ -1,0 +1,175 @@
+"""Makes jobs from kernels, and prices them before anything has an address or an encoded weight."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from carina.kernels.ir import Buffer, Kernel
+from carina.numerics.scaling import Scale
+from carina.numerics.types import round_up
+from carina.program.arithmetic import Arithmetic
+from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Block, Job, Layout, Span
+from carina.program.cost import Cost
+from carina.schedule.views import Cut, Place, cut, feature_map, stripe_axis
+from carina.targets.family import Target
+from carina.targets.system import System
+from carina.weights.estimate import estimated_bytes
+
+SCALE_RECORD_BYTES = 10
+_NO_BLOCK = Block(1, 1, 1)
+_IN_CONSTANTS = Place(CONSTANTS, Layout.NHWC)
+
+
+def sram_region(system: System) -> int:
+    return FAST_SCRATCH if system.dedicated_sram else SCRATCH
+
+
+def make_job(
+    kernel: Kernel,
+    share: Cut,
+    places: Sequence[Place],
+    block: Block,
+    weights: tuple[Span, ...],
+    scales: tuple[Span, ...],
+    table: Span | None,
+) -> Job:
+    """`places` has one entry for each input, then the output's."""
+    return Job(
+        kernel.operation,
+        feature_map(share.inputs[0], places[0]),
+        feature_map(share.output, places[-1]),
+        kernel.arithmetic,
+        block,
+        feature_map(share.inputs[1], places[1]) if kernel.input2 else None,
+        share.window,
+        kernel.upscale,
+        weights,
+        scales,
+        table,
+    )
+
+
+class Payload(NamedTuple):
+    """The constants that a kernel may have copied to SRAM: its weights and scales, or else a constant operand."""
+
+    key: Hashable  # Equal for kernels that can share one copy.
+    weight_bytes: int  # An estimate.
+    scale_bytes: int
+    operand: Buffer | None
+
+    @property
+    def size_bytes(self) -> int:
+        return self.weight_bytes + self.scale_bytes + (round_up(self.operand.size_bytes, 16) if self.operand else 0)
+
+
+class Price(NamedTuple):
+    """One job, in cycles."""
+
+    block: Block
+    work: float
+    latency: float  # Filling and draining the pipeline, which an independent neighbour can hide.
+    flash: float  # For which it holds the port of the constants.
+
+
+class Pricer:
+    """Finds the best block for shares of kernels. Kernels of one geometry share the search."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._payloads: dict[Kernel, Payload] = {}
+        self._estimates: dict[int, int] = {}
+        self._geometries: dict[Job, int] = {}
+        self._prices: dict[Hashable, Price] = {}
+
+    def payload(self, kernel: Kernel) -> Payload:
+        if (found := self._payloads.get(kernel)) is None:
+            found = self._payloads[kernel] = self._measure(kernel)
+        return found
+
+    def _measure(self, kernel: Kernel) -> Payload:
+        weights, scales = kernel.weights, kernel.scales
+        if scales is None:
+            operand = next((view.buffer for view in kernel.inputs if view.buffer.data is not None), None)
+            return Payload(operand, 0, 0, operand)
+        if weights is not None and id(weights) not in self._estimates:
+            self._estimates[id(weights)] = round_up(int(estimated_bytes(weights)) + 1, 16)
+        scale_bytes = round_up(SCALE_RECORD_BYTES * kernel.output.shape[2], 16)
+        return Payload((id(weights), *map(id, scales)), self._estimates.get(id(weights), 0), scale_bytes, None)
+
+    def places(self, kernel: Kernel, places: Mapping[Buffer, Place], buffered: bool) -> list[Place]:
+        staged = self.payload(kernel).operand if buffered else None
+        return [
+            Place(sram_region(self.target.system), Layout.NHWC)
+            if view.buffer is staged
+            else places.get(view.buffer, _IN_CONSTANTS)
+            for view in (*kernel.inputs, kernel.output)
+        ]
+
+    def trial(self, kernel: Kernel, places: Mapping[Buffer, Place], rate: int, channels: int, buffered: bool) -> Job:
+        """A stripe from the middle of the kernel, without addresses or a block."""
+        start = (kernel.output.shape[stripe_axis(kernel)] - rate) // 4 * 2
+        payload, depth = self.payload(kernel), kernel.output.shape[2]
+        region = sram_region(self.target.system) if buffered else CONSTANTS
+        weights, scales = (
+            (Span(region, 0, round_up(max(1, size * channels // depth), 16)),) if size else ()
+            for size in (payload.weight_bytes, payload.scale_bytes)
+        )
+        table = Span(TABLES, 0, len(kernel.table)) if kernel.table else None
+        share = cut(kernel, start, start + rate, range(channels))
+        return make_job(kernel, share, self.places(kernel, places, buffered), _NO_BLOCK, weights, scales, table)
+
+    def geometry(self, kernel: Kernel, places: Mapping[Buffer, Place]) -> int:
+        """A number that kernels share if they differ only in their values and addresses."""
+        whole = Cut(kernel.inputs, kernel.output, kernel.window)
+        table = Span(TABLES, 0, len(kernel.table)) if kernel.table else None
+        job = make_job(kernel, whole, self.places(kernel, places, False), _NO_BLOCK, (), (), table)
+        key = job._replace(
+            input=job.input._replace(address=0),
+            input2=job.input2 and job.input2._replace(address=0),
+            output=job.output._replace(address=0),
+            arithmetic=_without_values(job.arithmetic),
+        )
+        return self._geometries.setdefault(key, len(self._geometries))
+
+    def price(
+        self,
+        kernel: Kernel,
+        geometry: int,
+        places: Mapping[Buffer, Place],
+        rate: int,
+        channels: int,
+        buffered: bool,
+        like: Block | None = None,
+    ) -> Price:
+        """With `like`, the best block that keeps that block's weight order."""
+        size = self.payload(kernel).size_bytes
+        # From SRAM, the exact size of the weights hardly matters.
+        key = geometry, rate, channels, like, -size.bit_length() if buffered else size
+        if (found := self._prices.get(key)) is None:
+            job = self.trial(kernel, places, rate, channels, buffered)
+            npu, system = self.target
+            block, cost = npu.best_block(job._replace(block=like) if like else job, system, like is not None)
+            found = self._prices[key] = _price(block, cost, system)
+        return found
+
+
+def _price(block: Block, cost: Cost, system: System) -> Price:
+    work = max(cost.compute, *cost.ports)
+    return Price(block, work, cost.cycles - work + cost.drain, cost.ports[system.constants.port])
+
+
+def _without_values(arithmetic: Arithmetic) -> Arithmetic:
+    a_scale, b_scale = (
+        Scale(1, min(scale.shift, 1), scale.rounding, scale.lift) for scale in (arithmetic.a_scale, arithmetic.b_scale)
+    )
+    return arithmetic._replace(
+        low=0,
+        high=0,
+        input_zero=0,
+        input2_zero=0,
+        output_zero=0,
+        multiplier=1,
+        shift=0,
+        scalar=None if arithmetic.scalar is None else 0,
+        a_scale=a_scale,
+        b_scale=b_scale,
+    )

@@ -1,0 +1,152 @@
+"""One order of steps with one choice of layouts and memories, as the tables that the search works on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
+from carina.numerics.types import Array, round_up
+from carina.numerics.window import Axis
+from carina.program.arithmetic import Operation, Upscale
+from carina.program.commands import Block
+from carina.schedule.cascades import Cascades
+from carina.schedule.jobs import Price, Pricer, sram_region
+from carina.schedule.order import HostTraits, Step, lifetimes
+from carina.schedule.storage import Freedom, replaceable_input, stored_bytes
+from carina.schedule.views import COLUMNS, ROWS, Place, stored_row_bytes, stripe_axis
+
+_POINT = Axis()
+
+
+class Problem:
+    def __init__(
+        self,
+        kernels: Kernels,
+        order: Sequence[Step],
+        free: Freedom,
+        places: Mapping[Buffer, Place],
+        pricer: Pricer,
+        traits: Callable[[HostCall], HostTraits],
+        input_reuse: bool,
+    ) -> None:
+        self.kernels, self.order, self.free, self.places, self.pricer = kernels, order, free, places, pricer
+        self.input_reuse = input_reuse
+        self.sram = sram_region(pricer.target.system)
+        self.lives = lifetimes(kernels, order)
+        self.buffers = list(self.lives)
+        self.numbers = {buffer: number for number, buffer in enumerate(self.buffers)}
+        self.sizes = [stored_bytes(buffer, places[buffer]) for buffer in self.buffers]
+        self._geometries: dict[int, int] = {}
+        # For a step that runs alone and whole: the input whose memory its output takes over.
+        self.replaced = [
+            self._replaced(step, position, traits) if input_reuse else None for position, step in enumerate(order)
+        ]
+        budgeted = {
+            buffer: round_up(size, 16) * (places[buffer].region == self.sram)
+            for buffer, size in zip(self.buffers, self.sizes)
+        }
+        born, ended = np.zeros((2, len(order) + 2), np.int64)
+        first, last = np.array(list(self.lives.values()), np.int64).reshape(-1, 2).T + 1
+        np.add.at(born, first, list(budgeted.values()))
+        np.add.at(ended, last, list(budgeted.values()))
+        self.edge_bytes = int(max(born[0], ended[-1]))  # The inputs together, or the outputs.
+        self._live, self._born = (born - ended).cumsum()[:-2], born[1:-1]
+        shared = [
+            0 if buffer is None else min(budgeted[buffer], budgeted[_output(step)])
+            for step, buffer in zip(order, self.replaced)
+        ]
+        self.live_bytes: Array = self._live + self._born
+        self.whole_bytes: Array = self.live_bytes - np.array(shared, np.int64)
+
+    def _replaced(self, step: Step, position: int, traits: Callable[[HostCall], HostTraits]) -> Buffer | None:
+        if isinstance(step, Kernel):
+            return replaceable_input(step, position, self.lives, self.places)
+        if traits(step).converts and step.inputs and self.lives.get(step.inputs[0], (0, -1))[1] == position:
+            return step.inputs[0]
+        return None
+
+    def price(self, position: int, rate: int, channels: int, buffered: bool, like: Block | None = None) -> Price:
+        kernel = self.order[position]
+        assert isinstance(kernel, Kernel)
+        if (geometry := self._geometries.get(position)) is None:
+            geometry = self._geometries[position] = self.pricer.geometry(kernel, self.places)
+        return self.pricer.price(kernel, geometry, self.places, rate, channels, buffered, like)
+
+    @cached_property
+    def stripeable(self) -> list[bool]:
+        states = {state.buffer for state in self.kernels.states}
+        return [
+            isinstance(step, Kernel)
+            and step.output.buffer not in states
+            # A stripe of columns may touch no padding, and would then not divide.
+            and not (step.operation is Operation.AVERAGE_POOL and stripe_axis(step) == COLUMNS)
+            for step in self.order
+        ]
+
+    @cached_property
+    def cascades(self) -> Cascades:
+        steps: list[tuple[int, ...]] = []
+        accesses: list[tuple[int, ...]] = []
+        for position, step in enumerate(self.order):
+            length, granule, phase, start = 0, 1, 0, len(accesses)
+            if isinstance(step, HostCall):
+                accesses += [self._whole(buffer, True) for buffer in step.outputs]
+                accesses += [self._whole(buffer, False) for buffer in step.inputs if buffer.data is None]
+            else:
+                axis = stripe_axis(step)
+                length = step.output.shape[axis] * self.stripeable[position]
+                doubling = step.upscale is not Upscale.NONE
+                if doubling:  # No register holds the phase of upscaling.
+                    granule, phase = 2, step.window[axis].before % 2
+                accesses.append(self._access(step.output, axis, _POINT, False, True))
+                for index, view in enumerate(step.inputs):
+                    if view.buffer.data is None:
+                        window = _POINT if index else step.window[axis]
+                        accesses.append(self._access(view, axis, window, doubling and not index, False))
+            steps.append((length, granule, phase, self._live[position], self._born[position], start))
+        steps.append((0, 1, 0, 0, 0, len(accesses)))
+        buffers = [
+            (
+                size,
+                self.places[buffer].region == self.sram,
+                0 if buffer in self.free.no_ring else size // buffer.shape[0],
+                *self.lives[buffer],
+            )
+            for buffer, size in zip(self.buffers, self.sizes)
+        ]
+        return Cascades(
+            np.array(steps, np.int64),
+            np.array(accesses, np.int64).reshape(-1, 10),
+            np.array(buffers, np.int64).reshape(-1, 5),
+            self.input_reuse,
+        )
+
+    @cached_property
+    def mirrored_cascades(self) -> Cascades:
+        return self.cascades.mirrored()
+
+    def _whole(self, buffer: Buffer, writes: bool) -> tuple[int, ...]:
+        number = self.numbers[buffer]
+        return number, 0, 0, self.sizes[number], 1, 1, 1, 0, 0, writes
+
+    def _access(self, view: View, axis: int, window: Axis, doubling: bool, writes: bool) -> tuple[int, ...]:
+        buffer, (rows, columns, channels), dtype, offset, row_stride, column_stride = view
+        positions = view.shape[axis]
+        down, across = (rows - 1) * row_stride, (columns - 1) * column_stride
+        advance = 0 if positions == 1 else max(0, row_stride if axis == ROWS else column_stride)
+        layout = self.places[buffer].layout
+        if layout:  # Bricks spread every pixel over its whole row.
+            row_bytes, stored = buffer.row_bytes, stored_row_bytes(buffer, layout)
+            offset, down, across = offset // row_bytes * stored, down // row_bytes * stored, 0
+            advance, pixel = advance // row_bytes * stored * (axis == ROWS), stored
+        else:
+            pixel = channels * dtype.itemsize
+        span = abs(down) + abs(across) + pixel - (positions - 1) * advance
+        offset += min(down, 0) + min(across, 0)
+        geometry = window.stride, window.extent, window.before, doubling
+        return self.numbers[buffer], offset, advance, span, positions, *geometry, writes
+
+
+def _output(step: Step) -> Buffer:
+    return step.outputs[0] if isinstance(step, HostCall) else step.output.buffer

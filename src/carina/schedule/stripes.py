@@ -1,0 +1,102 @@
+"""Spells a plan out as the shares of kernels in the order in which they run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from carina.kernels.ir import Buffer, Kernel
+from carina.schedule.jobs import Price
+from carina.schedule.order import reads, writes
+from carina.schedule.plan import Group, Plan
+from carina.schedule.problem import Problem
+from carina.schedule.views import ROWS, stripe_axis
+
+
+class Piece(NamedTuple):
+    """One job, or a host call. Its place in the list is its time."""
+
+    position: int
+    start: int
+    stop: int
+    channels: range = range(0)
+    price: Price | None = None
+    buffered: bool = False
+
+
+class Sequenced(NamedTuple):
+    pieces: list[Piece]
+    group_times: list[range]
+    high: set[Buffer]  # Buffers that had better lie at the top of the memory.
+    rings: dict[Buffer, int]  # Buffers that live inside one group, with a row at which a stripe starts.
+    replaced: list[tuple[int, Buffer]]  # The time of each step whose output takes over an input's memory.
+
+
+def sequence(problem: Problem, plan: Plan) -> Sequenced:
+    """Outputs go to the end of the memory opposite the main input, and stripes start at the side that faces them.
+
+    So a chain of layers moves back and forth in the space of its largest tensor, and does not creep along.
+    """
+    result = Sequenced([], [], set(problem.kernels.inputs), {}, [])
+    for group in plan.groups:
+        begin = len(result.pieces)
+        steps = problem.order[group.first : group.last + 1]
+        dying = [
+            buffer
+            for step in steps
+            for buffer in reads(step)
+            if buffer.data is None and problem.lives[buffer][0] < group.first and problem.lives[buffer][1] <= group.last
+        ]
+        main = max(dying, key=lambda buffer: buffer.size_bytes, default=None)
+        upwards = main is not None and main not in result.high
+        if group.rate:
+            _striped(problem, group, upwards, result)
+        else:
+            step = steps[0]
+            if (replaced := problem.replaced[group.first]) is not None:
+                result.replaced.append((begin, replaced))
+                upwards = replaced in result.high
+            if isinstance(step, Kernel):
+                length = step.output.shape[stripe_axis(step)]
+                result.pieces.extend(_slices(problem, group, group.first, 0, length, length))
+            else:
+                result.pieces.append(Piece(group.first, 0, 1))
+        if upwards:
+            made = (buffer for step in steps for buffer in writes(step))
+            result.high.update(buffer for buffer in made if problem.lives[buffer][0] >= group.first)
+        result.group_times.append(range(begin, len(result.pieces)))
+    return result
+
+
+def _striped(problem: Problem, group: Group, upwards: bool, result: Sequenced) -> None:
+    cascades = problem.mirrored_cascades if upwards else problem.cascades
+    done, rates = cascades.progress(group.first, group.last, group.rate)
+    rounds, members = np.nonzero(np.diff(done).T)
+    starts, stops = done[members, rounds], done[members, rounds + 1]
+    if upwards:
+        starts, stops = done[members, -1] - stops, done[members, -1] - starts
+    for member, start, stop in zip(members.tolist(), starts.tolist(), stops.tolist()):
+        position = group.first + member
+        result.pieces.extend(_slices(problem, group, position, start, stop, rates[member]))
+        kernel = problem.order[position]
+        assert isinstance(kernel, Kernel)
+        buffer = kernel.output.buffer
+        if buffer not in result.rings or stop - start == rates[member]:
+            first, last = problem.lives[buffer]
+            if group.first <= first and last <= group.last and buffer not in problem.free.no_ring:
+                result.rings[buffer] = start if stripe_axis(kernel) == ROWS else 0
+
+
+def _slices(problem: Problem, group: Group, position: int, start: int, stop: int, rate: int) -> list[Piece]:
+    """All stripes of a slice share its weight streams, so the usual stripe decides their order."""
+    kernel = problem.order[position]
+    assert isinstance(kernel, Kernel)
+    depth, buffered = kernel.output.shape[2], bool(group.buffered >> (group.last - position) & 1)
+    pieces = []
+    for first in range(0, depth, group.slice_channels or depth):
+        channels = range(first, min(depth, first + (group.slice_channels or depth)))
+        usual = rate if kernel.weights is not None else stop - start
+        price = problem.price(position, usual, len(channels), buffered)
+        if stop - start != usual:
+            price = problem.price(position, stop - start, len(channels), buffered, price.block)
+        pieces.append(Piece(position, start, stop, channels, price, buffered))
+    return pieces
