@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from carina.numerics.types import DType
 from carina.numerics.window import POINT, Window
-from carina.program.arithmetic import Arithmetic, Operation, Upscale
+from carina.program.arithmetic import Arithmetic, Move, Operation, Resize, Upscale
 
 CONSTANTS: Final = 0
 SCRATCH: Final = 1

@@ -93,7 +93,7 @@ def _product(job: Job, x: Array, second: Array | None) -> Array:
 
 def _resize(job: Job, x: Array, _: Array | None) -> Array:
     assert job.resize is not None
-    values = x.astype(INT64) - job.arithmetic.input_zero
+    values: Array = x.astype(INT64) - job.arithmetic.input_zero
     for axis, ratio in enumerate(job.resize):
         values = _resize_axis(values, axis, job.shape[axis], ratio, job.operation is Operation.RESIZE_NEAREST)
     return values
