@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from carina.kernels.capabilities import Capabilities
 from carina.kernels.ir import ChannelScales
 from carina.numerics.types import Array
 from carina.program.commands import Block, Command, Job, Stream, Transfer
@@ -14,6 +15,7 @@ from carina.targets.system import System
 
 class Npu(ABC):
     accelerator: Accelerator
+    capabilities: Capabilities
     max_blockdep: int
     keeps_tables: bool  # Whether table memory survives a job that uses no table.
 

@@ -10,6 +10,7 @@ from carina.targets.accelerators import Accelerator
 from carina.targets.family import Npu
 from carina.targets.system import System
 from carina.targets.u55 import decoder, encoder, rules, streams, timing
+from carina.targets.u55.capabilities import capabilities_of
 from carina.targets.u55.config import CONFIGS
 
 
@@ -20,6 +21,7 @@ class U55(Npu):
         self.accelerator = accelerator
         self.config = CONFIGS[accelerator.name]
         self.keeps_tables = self.config.keeps_tables
+        self.capabilities = capabilities_of(self.config)
 
     def encode(self, commands: Sequence[Command]) -> tuple[bytes, tuple[int, ...]]:
         return encoder.encode(commands, self.config)

@@ -1,0 +1,199 @@
+"""Operations that only move elements. Most are a new view; the rest are Copies, which clean-ups then try to remove."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Final
+
+import numpy as np
+
+from carina.graph.ir import Value
+from carina.graph.ops import Concat, Conv, Pad, Reshape, Slice, Take, Transpose
+from carina.kernels.ir import Strided
+from carina.lowering.builder import KernelBuilder, stored_type
+from carina.lowering.estimates import KERNEL_CYCLES
+from carina.lowering.strided import Run, broadcast, from_factors, reshaped, sliced
+from carina.lowering.tiling import check_kernel_count
+from carina.numerics.scaling import Stage
+from carina.numerics.types import INT16, INT64, Array, ceil_div, value_range
+from carina.numerics.window import POINT
+from carina.program.arithmetic import Arithmetic
+
+_SMALL_FILL_BYTES: Final = 64
+_MOST_FILL_PIECES: Final = 3
+
+
+def lower_reshape(op: Reshape, builder: KernelBuilder) -> Strided:
+    dtype = stored_type(op.result.dtype)
+    if dtype.itemsize == op.input.dtype.itemsize:
+        return builder.held(op.input)._replace(dtype=dtype)
+    words = builder.image(op.input, (op.result.size, dtype.itemsize // op.input.dtype.itemsize))
+    return Strided(words.buffer, words.shape[:1], dtype, words.offset, words.strides[:1])
+
+
+def lower_transpose(op: Transpose, builder: KernelBuilder) -> Strided:
+    x, axes = builder.factors(op.input)
+    return from_factors(x, [axes[axis] for axis in op.axes])
+
+
+def lower_slice(op: Slice, builder: KernelBuilder) -> Strided:
+    sizes = op.result.shape
+    cut = [axis for axis, size in enumerate(op.input.shape) if size > 1 and (size, 1) != (sizes[axis], op.steps[axis])]
+    x, axes = builder.factors(op.input, cut)
+    shift_bytes = 0
+    for axis in cut:
+        stride = axes[axis][0][1]
+        shift_bytes += op.starts[axis] * stride
+        axes[axis] = [(sizes[axis], stride * op.steps[axis])]
+    return from_factors(x, axes, shift_bytes)
+
+
+def lower_take(op: Take, builder: KernelBuilder) -> Strided | Value:
+    axis, indices = op.axis, op.indices.astype(INT64)
+    if (pattern := _as_strides(indices)) is not None:
+        x, axes = builder.factors(op.input, [axis])
+        stride = axes[axis][0][1] if axes[axis] else 0
+        axes[axis] = [(count, step * stride) for count, step in pattern]
+        return from_factors(x, axes, int(indices[0]) * stride)
+    x = builder.view(op.input)
+    runs = list(_progressions(indices.tolist()))
+    if x.strides[axis] == x.dtype.itemsize <= 2 and _selects_quicker(op, len(runs)):
+        return _selected(op, builder)
+    check_kernel_count(len(runs))
+    target = builder.allocate(op.result.shape, x.dtype, x)
+    for positions, first, step in runs:
+        source = sliced(x, axis, range(first, first + (step or 1) * len(positions), step or 1))
+        if not step:
+            source = broadcast(sliced(x, axis, range(first, first + 1)), source.shape)
+        builder.copy(source, sliced(target, axis, positions))
+    return target
+
+
+def lower_concat(op: Concat, builder: KernelBuilder) -> Strided:
+    parts = [part for part in op.parts if part.size]
+    axis, largest = op.axis, max(parts, key=lambda part: (part.data is None, part.size))
+    like = reshaped(builder.held(largest), largest.shape)
+    pieces: list[tuple[Value, Strided | None]] = []
+    for part in parts:
+        x = reshaped(builder.held(part), part.shape)
+        if pieces and (before := pieces[-1][1]) and x and (both := _joined(before, x, axis)):
+            pieces[-1] = part, both
+        else:
+            pieces.append((part, x))
+    if len(pieces) == 1:
+        return pieces[0][1] or builder.held(parts[0])
+    target, start = builder.allocate(op.result.shape, op.result.dtype, like), 0
+    for part, x in pieces:
+        place = sliced(target, axis, range(start, start + (x or part).shape[axis]))
+        start += place.shape[axis]
+        if part.data is not None and like and place.shape == part.shape and (part.data == part.data.flat[0]).all():
+            fill(builder, place, int(part.data.flat[0]), like)
+        elif x is None:
+            builder.store(part, place)
+        else:
+            builder.copy(x, place)
+    return target
+
+
+def lower_pad(op: Pad, builder: KernelBuilder) -> Strided:
+    return padded(builder, builder.view(op.input), op.before, op.result.shape, op.value)
+
+
+def padded(builder: KernelBuilder, x: Strided, before: tuple[int, ...], shape: tuple[int, ...], value: int) -> Strided:
+    target = inner = builder.allocate(shape, x.dtype, x)
+    borders = []
+    for axis, (start, size) in enumerate(zip(before, x.shape)):
+        sides = range(start), range(start + size, shape[axis])
+        borders += [sliced(inner, axis, side) for side in sides if side]
+        inner = sliced(inner, axis, range(start, start + size))
+    builder.copy(x, inner)
+    for border in borders:
+        fill(builder, border, value, x)
+    return target
+
+
+def fill(builder: KernelBuilder, target: Strided, value: int, near: Strided) -> None:
+    """Sets every element. The NPU must read something, and `near`, with a clamp, is quicker to read than flash."""
+    dtype, shape = target.dtype, target.shape
+    count = math.prod(ceil_div(size, most) for size, most in zip(shape, near.shape))
+    small = math.prod(shape) * dtype.itemsize <= _SMALL_FILL_BYTES
+    if dtype.char in "bBh" and near.buffer.data is None and count <= (1 if small else _MOST_FILL_PIECES):
+        for starts in product(*[range(0, size, most) for size, most in zip(shape, near.shape)]):
+            source, piece = near, target
+            for axis, start in enumerate(starts):
+                size = min(near.shape[axis], shape[axis] - start)
+                source, piece = sliced(source, axis, range(size)), sliced(piece, axis, range(start, start + size))
+            builder.copy(source, piece, Arithmetic(value, value))
+        return
+    # A constant as long as the innermost axes, which the outer ones read again from one element further on.
+    strides, reach = [dtype.itemsize] * len(shape), 1
+    for axis in sorted(range(len(shape)), key=lambda axis: abs(target.strides[axis])):
+        if reach <= _SMALL_FILL_BYTES:
+            strides[axis] *= reach
+        reach += (shape[axis] - 1) * strides[axis] // dtype.itemsize
+    source = builder.constant(np.full(reach, value, dtype))
+    builder.copy(source._replace(shape=shape, strides=tuple(strides)), target)
+
+
+def _joined(first: Strided, second: Strided, axis: int) -> Strided | None:
+    """Both as one view, if the second carries on where the first ends."""
+    if first.buffer is not second.buffer or first.dtype != second.dtype or first.buffer.data is not None:
+        return None
+    step, rest = divmod(second.offset - first.offset, first.shape[axis])
+    strides = (*first.strides[:axis], step, *first.strides[axis + 1 :])
+    for x in (first, second):
+        if rest or step <= 0 or any(n > 1 and own != wanted for n, own, wanted in zip(x.shape, x.strides, strides)):
+            return None
+    shape = (*first.shape[:axis], first.shape[axis] + second.shape[axis], *first.shape[axis + 1 :])
+    return first._replace(shape=shape, strides=strides)
+
+
+def _as_strides(indices: Array) -> list[Run] | None:
+    """The indices as nested counts and steps, as in slicing, repeating, tiling and shuffling."""
+    runs: list[Run] = []
+    while len(indices) > 1:
+        steps = np.diff(indices)
+        breaks = np.flatnonzero(steps != steps[0])
+        count = int(breaks[0]) + 1 if len(breaks) else len(indices)
+        if len(indices) % count or (np.diff(indices.reshape(-1, count)) != steps[0]).any():
+            return None
+        runs.insert(0, (count, int(steps[0])))
+        indices = indices[::count]
+    return runs
+
+
+def _progressions(indices: list[int]) -> Iterator[tuple[range, int, int]]:
+    """Positions whose indices take equal steps, with the first index and the step."""
+    start = 0
+    while start < len(indices):
+        stop = min(start + 2, len(indices))
+        step = indices[stop - 1] - indices[start]
+        while stop < len(indices) and indices[stop] - indices[stop - 1] == step:
+            stop += 1
+        if step != 1 and stop - start == 2 and stop < len(indices) and indices[stop] - indices[stop - 1] == 1:
+            stop -= 1  # The second belongs with the plain run that follows.
+        yield range(start, stop), indices[start], step
+        start = stop
+
+
+def _selects_quicker(op: Take, runs: int) -> bool:
+    """Whether a convolution with weights of 0 and 1 beats a copy for each run. It wastes MACs; they waste lanes."""
+    span, count = int(np.ptp(op.indices)) + 1, len(op.indices)
+    vectors = op.result.size // count
+    products = ceil_div(span * op.input.dtype.itemsize, 32) * ceil_div(count, 8) * max(32, 2 * vectors)
+    return products + 10 * count < runs * (2 * KERNEL_CYCLES + 8 * vectors) + vectors * count // 4
+
+
+def _selected(op: Take, builder: KernelBuilder) -> Value:
+    graph, count, dtype = builder.graph, len(op.indices), op.input.dtype
+    first, span = int(op.indices.min()), int(np.ptp(op.indices)) + 1
+    order = [axis for axis in range(len(op.input.shape)) if axis != op.axis] + [op.axis]
+    x = graph.transpose(graph.slice(op.input, op.axis, first, span), order)
+    weights = np.zeros((count, 1, 1, span), INT16)
+    weights[np.arange(count), 0, 0, op.indices - first] = 1
+    image = graph.reshape(x, (1, 1, -1, span))
+    stage = Stage.of(dtype, clamp=value_range(dtype))
+    taken = graph.add(
+        Conv, (*image.shape[:3], count), dtype, image, 0, weights, np.zeros(count, INT64), POINT, 1, stage
+    )
+    return graph.transpose(graph.reshape(taken, (*x.shape[:-1], count)), np.argsort(order).tolist())

@@ -1,0 +1,83 @@
+"""Pools, and sums along the last axes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from carina.graph.ir import Value
+from carina.graph.ops import Conv, Fold, Pool, Reduce
+from carina.kernels.ir import Strided
+from carina.lowering.builder import KernelBuilder, stored_type
+from carina.lowering.sliding import Filter, allocate_image, apply_to_vectors, slide
+from carina.lowering.stages import check_type, holds, magnitude, scaling, through_int32, widened
+from carina.lowering.strided import sliced
+from carina.numerics.scaling import Stage
+from carina.numerics.types import INT16, INT64
+from carina.program.arithmetic import Operation
+
+_OPERATIONS = {Fold.MAX: Operation.MAX_POOL, Fold.SUM: Operation.SUM_POOL, Fold.AVERAGE: Operation.AVERAGE_POOL}
+_MOST_AVERAGED = 1 << 30  # While the sum stays below this, the multiplier that stands for the division is exact.
+
+
+def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
+    x, zero, fold, window, dtype, graph = op.input, op.input_zero, op.fold, op.window, op.result.dtype, builder.graph
+    check_type(x.dtype)
+    if fold is Fold.MIN or x.dtype.itemsize > 2 or not holds(x.dtype, zero):
+        return None
+    (height, *_), (width, *_) = window
+    is_padded = window.is_padded
+    largest = magnitude(x.dtype, zero) * height * width
+    if fold is Fold.SUM and (is_padded or op.stage.uniform is None):
+        depth = x.shape[3]
+        ones, bias = np.ones((depth, height, width, 1), INT16), np.zeros(depth, INT64)
+        return graph.add(Conv, op.result.shape, dtype, x, zero, ones, bias, window, depth, op.stage)
+    if max(window.rows.dilation, window.columns.dilation) > 1 or (fold is Fold.SUM and largest > 1 << 31):
+        return None
+    if fold is Fold.AVERAGE and (
+        largest > _MOST_AVERAGED or (is_padded and max(height, width) > builder.capabilities.most_padded_average)
+    ):
+        return None
+    arithmetic = scaling(op.stage, dtype, largest, zero)
+    if fold is Fold.SUM:
+        if arithmetic is None:
+            return through_int32(op, graph, largest)
+    elif (
+        arithmetic is None
+        or (arithmetic.multiplier, arithmetic.shift) != (1, 0)
+        or (fold is Fold.MAX and stored_type(dtype) != stored_type(x.dtype))
+    ):
+        folded = Value(op.result.shape, x.dtype)
+        graph.nodes.append(replace(op, result=folded, stage=Stage.of(x.dtype, zero=zero)))
+        return graph.rescale(folded, dtype, op.stage, zero)
+    source = builder.image(x)
+    target = allocate_image(builder, source, op.result.shape, dtype)
+    most, channels = builder.capabilities.most_side, range(x.shape[3])
+    for start in channels[::most]:
+        part = channels[start : start + most]
+        slide(builder, Filter(_OPERATIONS[fold], arithmetic), sliced(source, 3, part), sliced(target, 3, part), window)
+    return target
+
+
+def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:
+    x, zero, dtype, graph = op.input, op.input_zero, op.result.dtype, builder.graph
+    first = min((axis for axis in op.axes if x.shape[axis] > 1), default=0)
+    count = math.prod(x.shape[first:])
+    if op.fold is not Fold.SUM or count * op.result.size != x.size or not 1 < count <= builder.capabilities.most_side:
+        return None
+    check_type(x.dtype)
+    if not holds(x.dtype, zero):
+        return graph.reduce(Fold.SUM, widened(graph, x, zero), op.axes, dtype, op.stage)
+    largest = (
+        min(magnitude(x.dtype, zero) * count, (1 << 31) - 1)
+        if x.dtype.itemsize == 4
+        else magnitude(x.dtype, zero) * count
+    )
+    if largest > 1 << 31:
+        return None
+    if (arithmetic := scaling(op.stage, dtype, largest, zero)) is None:
+        return through_int32(op, graph, largest)
+    source = builder.image(x, (*x.shape[:first], count))
+    target = builder.allocate((*x.shape[:first], 1), dtype, source)
+    apply_to_vectors(builder, Filter(Operation.REDUCE_SUM, arithmetic), source, target)
+    return target

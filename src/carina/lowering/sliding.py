@@ -1,0 +1,207 @@
+"""Slides a convolution or a pool over a batch of images, in as few kernels as the NPU's windows allow."""
+
+from itertools import product
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from carina.kernels.ir import Buffer, ChannelScales, Kernel, Strided
+from carina.lowering import limits
+from carina.lowering.builder import KernelBuilder, stored_type
+from carina.lowering.movement import padded
+from carina.lowering.strided import as_view, dense, permuted, refined, reshaped, sliced
+from carina.lowering.tiling import check_kernel_count, tile_vectors
+from carina.lowering.windows import Share, shares
+from carina.numerics.types import Array, DType, Shape, value_range
+from carina.numerics.window import POINT, Axis, Window
+from carina.program.arithmetic import WEIGHTED, Arithmetic, Operation
+
+_SWAP: Final = 0, 2, 1, 3
+_MOST_STRIDE_SHARES: Final = 16  # Beyond this, gathering the windows first is quicker than a kernel for each.
+
+
+class Filter(NamedTuple):
+    """What happens in each window."""
+
+    operation: Operation
+    arithmetic: Arithmetic
+    weights: Array | None = None
+    scales: ChannelScales | None = None
+
+    def channels(self, outputs: range, builder: KernelBuilder) -> "Filter":
+        """With the scales of some output channels."""
+        return self._replace(scales=builder.derived(_some_scales, self.scales, outputs))
+
+    def repeated(self, pixels: int, builder: KernelBuilder) -> "Filter":
+        """With the scales of several neighbouring pixels."""
+        return self if pixels == 1 else self._replace(scales=builder.derived(_repeated_scales, self.scales, pixels))
+
+
+def _some_scales(scales: ChannelScales, outputs: range) -> ChannelScales:
+    return ChannelScales(*[field[outputs.start : outputs.stop] for field in scales])
+
+
+def _repeated_scales(scales: ChannelScales, pixels: int) -> ChannelScales:
+    return ChannelScales(*[np.tile(field, pixels) for field in scales])
+
+
+def allocate_image(builder: KernelBuilder, source: Strided, shape: Shape, dtype: DType) -> Strided:
+    """The result of sliding over `source`, with its rows and columns in the same order."""
+    swapped = _is_swapped(source, shape, builder)
+    batch, rows, columns, channels = stored = tuple(shape[axis] for axis in _SWAP) if swapped else shape
+    dtype = stored_type(dtype)
+    image = dense(Buffer((batch * rows, columns, channels), dtype, builder.name), stored, dtype)
+    return permuted(image, _SWAP) if swapped else image
+
+
+def apply_to_vectors(builder: KernelBuilder, what: Filter, source: Strided, target: Strided) -> None:
+    """A window of one position, on any number of axes."""
+    operation, arithmetic, weights, scales = what
+    for nest in tile_vectors(target, source, builder.capabilities):
+        for output, view in nest.unrolled():
+            builder.steps.append(
+                Kernel(operation, view, output, arithmetic, builder.origin, weights=weights, scales=scales)
+            )
+
+
+def slide(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
+    """Both are [batch, rows, columns, channels]."""
+    capabilities = builder.capabilities
+    if _is_swapped(source, target.shape, builder):
+        what, source, target, window = _swapped(builder, what, source, target, window)
+    source, target = _stacked(source, target, window)
+    _, height, width, _ = source.shape
+    rows = shares(window.rows, height, target.shape[1], capabilities, skips=True)
+    columns = shares(window.columns, width, target.shape[2], capabilities)
+    if rows is None or columns is None:
+        slide(builder, what, *_padding_written(builder, what, source, target, window))
+        return
+    strides_too_far = max(window.rows.stride, window.columns.stride) > capabilities.most_stride
+    counts_padding = what.operation is Operation.AVERAGE_POOL and window.is_padded
+    if strides_too_far and len(rows) * len(columns) > _MOST_STRIDE_SHARES and not counts_padding:
+        _slide_gathered(builder, what, *_padding_written(builder, what, source, target, window))
+        return
+    check_kernel_count(len(rows) * len(columns) * source.shape[0])
+    for row, column in product(rows, columns):
+        part = sliced(sliced(source, 1, row.inputs), 2, column.inputs)
+        result = sliced(sliced(target, 1, row.outputs), 2, column.outputs)
+        _emit(builder, _trimmed(builder, what, row, column), part, result, Window(row.axis, column.axis))
+
+
+def _is_swapped(source: Strided, shape: Shape, builder: KernelBuilder) -> bool:
+    """Whether columns should serve as rows: they do in memory, or a single column would half fill the microblocks."""
+    batch, rows, columns, _ = source.shape
+    if rows > 1 and columns > 1:
+        return source.strides[2] > source.strides[1]
+    return batch == 1 and shape[2] == 1 < shape[1] and builder.capabilities.microblock[1] > 1
+
+
+def _swapped(
+    builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window
+) -> tuple[Filter, Strided, Strided, Window]:
+    if what.weights is not None:
+        what = what._replace(weights=builder.derived(_transposed, what.weights))
+    return what, permuted(source, _SWAP), permuted(target, _SWAP), Window(window.columns, window.rows)
+
+
+def _stacked(source: Strided, target: Strided, window: Window) -> tuple[Strided, Strided]:
+    """Makes the batch one taller image, where no window reaches from one image into the next."""
+    batch, height, *rest = source.shape
+    rows = window.rows
+    if batch > 1 and not (rows.before or rows.after) and height == target.shape[1] * rows.stride:
+        images = reshaped(source, (1, batch * height, *rest))
+        results = reshaped(target, (1, batch * target.shape[1], *target.shape[2:]))
+        if images and results:
+            return images, results
+    return source, target
+
+
+def _trimmed(builder: KernelBuilder, what: Filter, row: Share, column: Share) -> Filter:
+    weights = what.weights
+    if weights is None or (len(row.taps), len(column.taps)) == weights.shape[1:3]:
+        return what
+    return what._replace(weights=builder.derived(_some_taps, weights, row.taps, column.taps))
+
+
+def _some_taps(weights: Array, rows: range, columns: range) -> Array:
+    return weights[:, rows.start : rows.stop, columns.start : columns.stop].copy()
+
+
+def _transposed(weights: Array) -> Array:
+    return weights.transpose(_SWAP).copy()
+
+
+def _emit(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
+    capabilities = builder.capabilities
+    most_rows, most_area = capabilities.most_pool_rows, capabilities.most_pool_area
+    if what.operation in WEIGHTED:
+        most_rows, most_area = capabilities.most_convolution_rows, capabilities.most_convolution_area
+    height, width = window.rows.extent, window.columns.extent
+    if min(height, width) > most_rows or height * width > most_area:
+        raise limits.WINDOW.refusal(f"its window is {height} by {width}")
+    if height > most_rows:
+        what, source, target, window = _swapped(builder, what, source, target, window)
+    if window == POINT:
+        apply_to_vectors(builder, what, source, target)
+        return
+    operation, arithmetic, weights, scales = what
+    for image in range(source.shape[0]):
+        view, output = (as_view(sliced(x, 0, range(image, image + 1))) for x in (source, target))
+        kernel = Kernel(
+            operation, view, output, arithmetic, builder.origin, None, window, weights=weights, scales=scales
+        )
+        builder.steps.append(kernel)
+
+
+def _padding_written(
+    builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window
+) -> tuple[Strided, Strided, Window]:
+    """A copy of the input that holds its padding, so that the window needs none."""
+    if what.operation is Operation.AVERAGE_POOL and window.is_padded:
+        raise limits.WINDOW.refusal("some of its windows hold nothing but padding")
+    value = value_range(source.dtype)[0] if what.operation is Operation.MAX_POOL else what.arithmetic.input_zero
+    source, window = with_padding(builder, source, target.shape, window, value)
+    return source, target, window
+
+
+def with_padding(
+    builder: KernelBuilder, source: Strided, shape: Shape, window: Window, value: int
+) -> tuple[Strided, Window]:
+    """Exactly what the windows of a result of this shape reach, with `value` as padding, and the window over it."""
+    sizes, before = list(source.shape), [0] * 4
+    for index, axis in enumerate(window, 1):
+        sizes[index] = (shape[index] - 1) * axis.stride + axis.extent
+        wanted = range(source.shape[index])[max(0, -axis.before) : max(0, sizes[index] - axis.before)]
+        if not wanted:
+            raise limits.WINDOW.refusal("its windows hold nothing but padding")
+        source, before[index] = sliced(source, index, wanted), max(0, axis.before)
+    if tuple(sizes) != source.shape:
+        source = padded(builder, source, tuple(before), tuple(sizes), value)
+    return source, Window(*[Axis(*axis[:3]) for axis in window])
+
+
+def _slide_gathered(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
+    """For strides beyond the NPU's: copies each window to a place of its own."""
+    batch, rows, columns, _ = target.shape
+    (height, row_stride, row_dilation, *_), (width, column_stride, column_dilation, *_) = window
+    image, row, column, item = source.strides
+    channels, taps, weights = source.shape[3], height * width, what.weights
+    strides = image, row * row_stride, column * column_stride, row * row_dilation, column * column_dilation, item
+    windows = source._replace(shape=(batch, rows, columns, height, width, channels), strides=strides)
+    if weights is not None and what.operation is Operation.CONV and taps * channels <= builder.capabilities.most_side:
+        gathered = builder.allocate((batch, rows, columns, taps * channels), source.dtype)
+        builder.copy(windows, refined(gathered, windows.shape))
+        flat = builder.derived(np.reshape, weights, (len(weights), 1, 1, -1))
+        apply_to_vectors(builder, what._replace(weights=flat), gathered, target)
+        return
+    # The taps become rows, and the results one row.
+    count = batch * rows * columns
+    gathered = builder.allocate((1, taps, count, channels), source.dtype)
+    builder.copy(
+        windows, permuted(refined(gathered, (height, width, batch, rows, columns, channels)), (2, 3, 4, 0, 1, 5))
+    )
+    if weights is not None:
+        what = what._replace(weights=builder.derived(np.reshape, weights, (len(weights), taps, 1, -1)))
+    results = builder.allocate((1, 1, count, target.shape[3]), target.dtype)
+    slide(builder, what, gathered, results, Window(rows=Axis(taps)))
+    builder.copy(refined(results, target.shape), target)
