@@ -67,6 +67,14 @@ class Block(NamedTuple):
     sparse: bool = False  # On the U85: 2:4 sparsity, and the fixed-width weight format.
     fast_weights: bool = False
 
+    def size_faults(self, granules: tuple[int, int, int], largest: tuple[int, int, int]) -> list[str]:
+        sides = {"rows": self.rows, "columns": self.columns, "channels": self.channels}
+        return [
+            f"the block has {side} {name}; it needs a multiple of {granule} up to {most}"
+            for (name, side), granule, most in zip(sides.items(), granules, largest)
+            if not 0 < side <= most or side % granule
+        ]
+
 
 class Follower(NamedTuple):
     """An elementwise operation chained behind a job on the U85. Its first input is the result before it."""

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import cython
 
 from carina.numerics.window import Axis
-from carina.program.arithmetic import ELEMENTWISE, SUMS_CHANNELS, Upscale
-from carina.program.commands import TABLE_MEMORY_BYTES, TABLES, FeatureMap, Job, Span, Transfer
+from carina.program.arithmetic import ELEMENTWISE, SUMS_CHANNELS, Operation, Ratio, Upscale
+from carina.program.commands import ACCUMULATORS, TABLE_MEMORY_BYTES, TABLES, FeatureMap, Job, Pattern, Span, Transfer
 from carina.targets.family import Npu
 
 
@@ -243,6 +243,14 @@ def _unpack(source: FeatureMap, written: cython.bint) -> _Map:
     return map
 
 
+@cython.cfunc
+def _rows(span: Span, pattern: Pattern, strides: tuple[int, int]) -> _Lattice:
+    lattice: _Lattice = _run(span.region, span.start, pattern.run_bytes)
+    lattice.repeat(pattern.rows, strides[1])
+    lattice.repeat(pattern.planes, strides[0])
+    return lattice
+
+
 def map_footprint(source: FeatureMap, written: bool = False) -> Footprint:
     footprint: Footprint = _empty()
     _unpack(source, written).add_whole(footprint)
@@ -270,8 +278,7 @@ class Accesses:
     def __init__(self, command: Job | Transfer, npu: Npu) -> None:
         self.reads, self.writes, self.streams, self.npu = _empty(), _empty(), _empty(), npu
         if isinstance(command, Transfer):
-            self.reads.add_span(command.source)
-            self.writes.add_span(command.target)
+            self._add_transfer(command)
             return
         self.job = command
         for span in command.weights:
@@ -282,11 +289,17 @@ class Accesses:
         self.inputs = [_unpack(command.input, False)]
         if command.input2 is not None:
             self.inputs.append(_unpack(command.input2, False))
+        for follower in command.followers:
+            if follower.input2 is not None:
+                self.inputs.append(_unpack(follower.input2, False))
+            if follower.table is not None:
+                self.reads.add_span(follower.table)
         map: _Map
         for map in self.inputs:
             map.add_whole(self.reads)
         self.output = _unpack(command.output, True)
-        self.output.add_whole(self.writes)
+        if command.output.region != ACCUMULATORS:
+            self.output.add_whole(self.writes)
         if command.table is not None:
             self.uses_table = True
             self.reads.add_span(command.table)
@@ -295,10 +308,27 @@ class Accesses:
             self.writes.parts.append(_run(TABLES, 0, TABLE_MEMORY_BYTES))
         block = command.block
         self.block[0], self.block[1], self.block[2] = block.rows, block.columns, block.channels
+        self.shape[0], self.shape[1], self.shape[2] = command.shape
         axis: cython.int
         for axis in range(3):
-            self.shape[axis], self.block[axis] = max(1, self.output.shape[axis]), max(1, self.block[axis])
+            self.shape[axis], self.block[axis] = max(1, self.shape[axis]), max(1, self.block[axis])
             self.counts[axis] = (self.shape[axis] + self.block[axis] - 1) // self.block[axis]
+
+    @cython.cfunc
+    def _add_transfer(self, transfer: Transfer) -> cython.void:
+        """An indexed side may touch any byte of its extent."""
+        source, target, pattern = transfer
+        indices = pattern.indices if pattern else None
+        if indices:
+            self.reads.add_span(indices.span)
+        if pattern is None or (indices and not indices.scatter):
+            self.reads.add_span(source)
+        else:
+            self.reads.parts.append(_rows(source, pattern, pattern.source_strides))
+        if pattern is None or (indices and indices.scatter):
+            self.writes.add_span(target)
+        else:
+            self.writes.parts.append(_rows(target, pattern, pattern.target_strides))
 
     def conflicts(self, other: Accesses) -> bool:
         """Whether either writes a byte that the other reads or writes."""
@@ -348,9 +378,14 @@ class Accesses:
             reads: Footprint = _empty()
             for map in self.inputs:
                 slides: cython.bint = windowed and map is source
+                if job.operation is Operation.MATMUL and map is self.inputs[1]:
+                    map.add_whole(reads)
+                    continue
                 for axis in range(3):
                     low[axis], high[axis] = box_low[axis], box_high[axis]
-                    if slides and axis < 2:
+                    if slides and axis < 2 and job.resize is not None:
+                        _resized_reach(job.resize[axis], map.shape[axis], low + axis, high + axis)
+                    elif slides and axis < 2:
                         _reach(job.window[axis], halve, low + axis, high + axis)
                     elif slides and slice_channels:
                         low[axis] = number % slices * slice_channels
@@ -368,6 +403,8 @@ class Accesses:
             return 0
         if most <= 0 or not self.reads.overlaps(before.writes):
             return most
+        if before.job.move is not None:  # Nothing shows how the blocks of a transposed or reversed output count.
+            return 0
         reads: list[Footprint] = self._first_reads(most)
         blocks: cython.longlong = before.counts[0] * before.counts[1] * before.counts[2]
         back: cython.int = 0
@@ -392,3 +429,16 @@ def _reach(axis: Axis, halve: cython.int, low: cython.p_longlong, high: cython.p
     taps, stride, dilation, before, _ = axis
     low[0] = max(0, low[0] * stride - before) >> halve
     high[0] = max(0, (high[0] - 1) * stride - before + (taps - 1) * dilation + 1 + halve) >> halve
+
+
+@cython.cfunc
+def _resized_reach(
+    ratio: Ratio, inputs: cython.longlong, low: cython.p_longlong, high: cython.p_longlong
+) -> cython.void:
+    """The same for a resize, which may fetch as far as the position of the next output."""
+    numerator: cython.longlong = max(1, ratio.numerator)
+    denominator: cython.longlong = ratio.denominator
+    offset: cython.longlong = ratio.offset
+    low[0] = min(inputs - 1, max(0, low[0] * denominator + offset) // numerator)
+    last: cython.longlong = max(0, (high[0] - 1) * denominator + offset + numerator) // numerator
+    high[0] = max(last, high[0] * denominator // numerator) + 1

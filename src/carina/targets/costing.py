@@ -6,13 +6,14 @@ is a product of one factor for each axis of the block. So each way to cut an axi
 block costs a few multiplications.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 import cython
 
 from carina.numerics.window import Axis, Window
-from carina.program.commands import FeatureMap, Span
+from carina.program.commands import TABLES, FeatureMap, Span, Transfer
 from carina.program.cost import Cost
 from carina.targets.system import Memory, System
 
@@ -511,7 +512,7 @@ class Work:
 
     def merit(self, rows: int, columns: int, channels: int) -> float:
         """The figure that `search` minimises, for one block."""
-        return self._evaluate(self._cut(0, rows), self._cut(1, columns), self._cut(2, channels))
+        return float(self._evaluate(self._cut(0, rows), self._cut(1, columns), self._cut(2, channels)))
 
     def cost(self, block_rows: cython.int, block_columns: cython.int, block_channels: cython.int) -> Cost:
         rows: _Cut = self._cut(0, block_rows)
@@ -548,14 +549,28 @@ class Work:
         total: cython.longlong = self.shape[axis]
         size: cython.int = granule
         while size <= largest and size < total:
-            if size <= 8 * granule or _ceil_div(total, size) < _ceil_div(total, size - granule) or not size % 8:
+            whole_bursts: cython.bint = axis < 2 and not size % 8
+            if size <= 8 * granule or whole_bursts or _ceil_div(total, size) < _ceil_div(total, size - granule):
                 cuts.append(self._cut(axis, size))
             size += granule
         if whole <= largest:
             cuts.append(self._cut(axis, whole))
         return cuts
 
-    def search(self, choices: Choices, to_beat: cython.double) -> tuple[float, int, int, int] | None:
+    def search(self, traversals: Sequence[Traversal], choices: Sequence[Choices]) -> tuple[int, int, int, int] | None:
+        """The number of the best traversal, which is left chosen, and its block's size. None if nothing fits."""
+        merit, best = math.inf, None
+        for least, number in sorted([(self.traverse(way), number) for number, way in enumerate(traversals)]):
+            if least >= merit:
+                break
+            self.traverse(traversals[number])
+            if found := self._search(choices[number], merit):
+                merit, best = found[0], (number, found[1], found[2], found[3])
+        if best is not None:
+            self.traverse(traversals[best[0]])
+        return best
+
+    def _search(self, choices: Choices, to_beat: cython.double) -> tuple[float, int, int, int] | None:
         """The merit, rows, columns and channels of the best block, if its merit is below `to_beat`."""
         high, wide, deep = choices.granule
         most_rows, most_columns, most_channels = choices.largest
@@ -592,30 +607,31 @@ class Work:
         return best
 
 
-def transfer_cost(
-    source: Span,
-    target: Span,
-    system: System,
-    in_flight_bytes: float = 0,
-    runs: tuple[int, int] = (0, 0),
-    indexed: bool = False,
-) -> Cost:
-    """A DMA copy. `runs` gives the bytes of one contiguous run on each side, where that is not all of them."""
+def transfer_cost(transfer: Transfer, system: System, in_flight_bytes: float = 0) -> Cost:
+    source, target, pattern = transfer
     size_bytes: cython.longlong = source.size_bytes
-    memory = system.memory(source.region)
-    reader: _Port = _port(memory, False)
+    read_run: cython.longlong = size_bytes
+    write_run: cython.longlong = size_bytes
+    reader: _Port = _port(system.memory(source.region), False)
+    latency: cython.double = reader.latency
+    if pattern is not None:
+        plane_bytes = pattern.rows * pattern.run_bytes
+        size_bytes = pattern.planes * plane_bytes
+        read_run = write_run = pattern.run_bytes
+        if pattern.indices is not None:
+            latency *= 2  # The index must arrive first.
+        else:
+            read_run = plane_bytes if pattern.source_strides[1] == read_run else read_run
+            write_run = plane_bytes if pattern.target_strides[1] == write_run else write_run
     compute: cython.double = size_bytes / cython.cast(cython.double, reader.beat_bytes)
     if in_flight_bytes:
         compute = max(compute, size_bytes * reader.latency / in_flight_bytes)
     ports, read, written = [0.0, 0.0], [0, 0], [0, 0]
-    run_bytes: cython.longlong = max(1, runs[0] or size_bytes)
-    ports[reader.number] = reader.cycles(run_bytes) * size_bytes / run_bytes
+    ports[reader.number] = reader.cycles(read_run) * size_bytes / max(1, read_run)
     read[reader.number] = size_bytes
     drain: cython.double = 0
-    if target.region >= 0:  # Table memory is inside the NPU.
+    if target.region != TABLES:
         writer: _Port = _port(system.memory(target.region), True)
-        run_bytes = max(1, runs[1] or size_bytes)
-        ports[writer.number] += writer.cycles(run_bytes) * size_bytes / run_bytes
+        ports[writer.number] += writer.cycles(write_run) * size_bytes / max(1, write_run)
         written[writer.number], drain = size_bytes, writer.latency
-    latency = reader.latency * (2 if indexed else 1)
     return Cost(compute, (ports[0], ports[1]), latency, 0.0, drain, 1, 1, (read[0], read[1]), (written[0], written[1]))

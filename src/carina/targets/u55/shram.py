@@ -152,11 +152,7 @@ class Buffers:
 def block_violations(job: Job, config: Config) -> list[str]:
     """The rules on block shape and SHRAM layout that a job breaks."""
     block = job.block
-    faults = []
-    sides = {"rows": block.rows, "columns": block.columns, "channels": block.channels}
-    for (name, side), granule, most in zip(sides.items(), config.microblock, LARGEST_BLOCK):
-        if not 0 < side <= most or side % granule:
-            faults.append(f"the block has {side} {name}; it needs a multiple of {granule} up to {most}")
+    faults = block.size_faults(config.microblock, LARGEST_BLOCK)
     if block.channels < job.output.shape[2] and block.channels % CHANNEL_GRANULE:
         faults.append(f"a block of {block.channels} channels neither spans the output nor is a multiple of 16")
     return faults or Buffers(job, config, block.part_kernel).bank_faults(block)

@@ -1,7 +1,6 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 """The rates of the Ethos-U55 and U65, as Arm's estimators give them, put to the shared cost model."""
 
-import math
 from typing import Final, NamedTuple
 
 from carina.errors import InternalError
@@ -106,7 +105,7 @@ def traversal(job: Job, config: Config, part_kernel: bool) -> Traversal:
 
 def cost(command: Job | Transfer, config: Config, system: System) -> Cost:
     if isinstance(command, Transfer):
-        return costing.transfer_cost(command.source, command.target, system)
+        return costing.transfer_cost(command, system)
     block = command.block
     work = describe(command, config, system)
     work.traverse(traversal(command, config, block.part_kernel))
@@ -123,18 +122,11 @@ def best_block(job: Job, config: Config, system: System, same_weights: bool = Fa
     granule = rows, columns, CHANNEL_GRANULE
     whole_channels = round_up(job.output.shape[2], channels * config.cores)
     only_channels = job.block.channels if same_weights else 0
-
-    merit, best = math.inf, None
-    for least, way in sorted([(work.traverse(way), way) for way in traversals]):
-        if least >= merit:
-            break
-        work.traverse(way)
-        buffers = Buffers(job, config, way.part_kernel)
-        choices = Choices(granule, LARGEST_BLOCK, whole_channels, buffers.most_elements(), buffers.fits, only_channels)
-        if found := work.search(choices, merit):
-            merit, best = found[0], (way, buffers.block(*found[1:]))
-    if best is None:
+    buffers = [Buffers(job, config, way.part_kernel) for way in traversals]
+    choices = [
+        Choices(granule, LARGEST_BLOCK, whole_channels, each.most_elements(), each.fits, only_channels)
+        for each in buffers
+    ]
+    if not (found := work.search(traversals, choices)):
         raise InternalError(f"no block fits a {job.operation.name} with output {job.output.shape}")
-    way, block = best
-    work.traverse(way)
-    return block, work.cost(block.rows, block.columns, block.channels)
+    return buffers[found[0]].block(*found[1:]), work.cost(*found[1:])
