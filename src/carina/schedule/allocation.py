@@ -85,12 +85,12 @@ def _append(
     return count + 1
 
 
-def most_live_bytes(slabs: Array) -> int:
-    change = np.zeros(slabs[:, END].max(initial=0) + 1, np.int64)
+def live_bytes(slabs: Array, times: int) -> Array:
+    change = np.zeros(times + 1, np.int64)
     sizes = slabs[:, HIGH] - slabs[:, LOW]
     np.add.at(change, slabs[:, BEGIN], sizes)
     np.subtract.at(change, slabs[:, END], sizes)
-    return int(change.cumsum().max())
+    return change.cumsum()[:times]
 
 
 def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_bytes: int, effort: int) -> Allocation:
@@ -103,8 +103,8 @@ def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_
         return Allocation(addresses, 0, 0)
     items, starts = np.unique(slabs[:, ITEM], return_index=True)
     sizes, alignments = sizes[items], alignments[items]
-    bound = max(most_live_bytes(slabs), int(sizes.max()))
-    bound = -(-bound // 16) * 16
+    bound = int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes.max()))
+    bound = (bound + 15) & -16
     packer = _Packer(slabs, np.append(starts, len(slabs)), sizes, alignments)
     begins = slabs[starts, BEGIN]
     lives = np.maximum.reduceat(slabs[:, END], starts) - begins
@@ -113,7 +113,6 @@ def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_
     low, high = np.zeros(len(items), np.int64), high[items].astype(np.int64)
 
     goal = max(bound, enough_bytes)
-    # Everything at the bottom leaves one hole above for prefetching, so that is tried first.
     for order, sides in ((largest_first, low), (longest_first, low), (largest_first, high), (longest_first, high)):
         packer.consider(order, sides, goal)
         if packer.best_top <= goal:
@@ -129,7 +128,7 @@ def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_
             if packer.best_top > middle:
                 floor = middle
     addresses[items] = packer.best_addresses
-    return Allocation(addresses, -(-packer.best_top // 16) * 16, bound)
+    return Allocation(addresses, (packer.best_top + 15) & -16, bound)
 
 
 @cython.final

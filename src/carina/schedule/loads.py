@@ -6,7 +6,7 @@ from typing import NamedTuple
 from carina.kernels.ir import HostCall, Kernel
 from carina.numerics.types import round_up
 from carina.program.commands import TABLE_MEMORY_BYTES
-from carina.schedule.constants import ALIGNMENT, Encoder, Request, Streams
+from carina.schedule.constants import ALIGNMENT, Encoder, Pool, Request, Streams
 from carina.schedule.plan import Plan
 from carina.schedule.problem import Problem
 from carina.schedule.stripes import Sequenced
@@ -15,15 +15,13 @@ _SLOT_BYTES = 256
 
 
 class Load(NamedTuple):
-    data: bytes
+    source: int  # Among the constants.
+    size_bytes: int
     first: int  # The first and the last piece that reads it.
     last: int
-    earliest: int  # From when its memory is set aside for it.
+    early: bool = False  # The plan counts on its arriving while the piece before runs.
+    earliest: int = 0  # These two are a table's: the piece from which its slot is free, and the slot.
     address: int = 0
-
-    @property
-    def size_bytes(self) -> int:
-        return round_up(len(self.data), ALIGNMENT)
 
 
 class Feeding(NamedTuple):
@@ -32,7 +30,7 @@ class Feeding(NamedTuple):
     loads: list[Load]  # In the order in which they are needed.
 
 
-def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder) -> Feeding:
+def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder, pool: Pool) -> Feeding:
     """Encodes every slice, and finds the loads of the pieces that read their constants from SRAM."""
     pricer = problem.pricer
     keys: dict[tuple[int, int], Hashable] = {}
@@ -68,15 +66,16 @@ def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder) -
             index = held.setdefault(copy, len(result.loads))
             if index == len(result.loads):
                 early = bool(group.slice_channels) and group.overlapped and time > times.start
-                result.loads.append(Load(data, time, time, time - early))
+                # Neighbours in time are neighbours among the constants, so one transfer can fetch several.
+                result.loads.append(Load(pool.add(data), round_up(len(data), ALIGNMENT), time, time, early))
             else:
-                result.loads[index] = Load(data, result.loads[index].first, time, result.loads[index].earliest)
+                result.loads[index] = result.loads[index]._replace(last=time)
             result.sources.append(index)
     return result
 
 
-def load_tables(problem: Problem, sequenced: Sequenced) -> tuple[list[int | None], list[Load]]:
-    """For each piece the load that holds its table. A load's `earliest` is when its slots fall free."""
+def load_tables(problem: Problem, sequenced: Sequenced, pool: Pool) -> tuple[list[int | None], list[Load]]:
+    """For each piece the load that holds its table."""
     keeps_tables = problem.pricer.target.npu.keeps_tables
     steps = [problem.order[piece.position] for piece in sequenced.pieces]
     tables = [step.table if isinstance(step, Kernel) else None for step in steps]
@@ -90,30 +89,31 @@ def load_tables(problem: Problem, sequenced: Sequenced) -> tuple[list[int | None
     sources: list[int | None] = [None] * len(tables)
     loads: list[Load] = []
     slots: list[int | None] = [None] * (TABLE_MEMORY_BYTES // _SLOT_BYTES)
-    resident: dict[bytes, int] = {}
+    resident: dict[int, int] = {}
     wiped = 0
     for time, table in enumerate(tables):
         if table is None:
             if not keeps_tables or isinstance(steps[time], HostCall):
                 slots, resident, wiped = [None] * len(slots), {}, time + 1
             continue
-        if table in resident:
-            loads[resident[table]] = loads[resident[table]]._replace(last=time)
+        source = pool.add(table)
+        if source in resident:
+            loads[resident[source]] = loads[resident[source]]._replace(last=time)
         else:
             width = len(table) // _SLOT_BYTES
             choices = []
             for slot in range(0, len(slots), width):
                 tenants = [loads[index] for index in slots[slot : slot + width] if index is not None]
-                wanted = [next_uses[tenant.last] for tenant in tenants if tenant.data in resident]
+                wanted = [next_uses[tenant.last] for tenant in tenants if tenant.source in resident]
                 # Give up what is needed again latest, and of equals what has been idle longest.
                 free_from = max((tenant.last + 1 for tenant in tenants), default=wiped)
                 choices.append((-min(wanted, default=len(tables)), free_from, slot))
             _, free_from, slot = min(choices)
             for index in slots[slot : slot + width]:
-                if index is not None and resident.get(loads[index].data) == index:
-                    del resident[loads[index].data]
+                if index is not None and resident.get(loads[index].source) == index:
+                    del resident[loads[index].source]
             slots[slot : slot + width] = [len(loads)] * width
-            resident[table] = len(loads)
-            loads.append(Load(table, time, time, free_from, slot * _SLOT_BYTES))
-        sources[time] = resident[table]
+            resident[source] = len(loads)
+            loads.append(Load(source, len(table), time, time, False, free_from, slot * _SLOT_BYTES))
+        sources[time] = resident[source]
     return sources, loads

@@ -1,6 +1,6 @@
 """Finds when each row of each buffer is live in a sequence of pieces, and gives buffers and loads their addresses."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from carina.kernels.ir import Buffer, HostCall
 from carina.numerics.types import Array, round_up
 from carina.program.commands import INPUTS, OUTPUTS, SCRATCH
-from carina.schedule.allocation import allocate, live_slabs
+from carina.schedule.allocation import allocate, live_bytes, live_slabs
 from carina.schedule.loads import Load
+from carina.schedule.prefetch import Prefetched
 from carina.schedule.problem import Problem
 from carina.schedule.stripes import Sequenced
 from carina.schedule.views import Place
@@ -17,7 +18,6 @@ from carina.schedule.views import Place
 # A piece takes two ticks, so that a host call that converts in place can give up its input half-way.
 # Tick 0 is before the first piece.
 TICKS = 2
-_MOST_BANDS = 8
 
 
 class Memory(NamedTuple):
@@ -25,49 +25,75 @@ class Memory(NamedTuple):
     load_addresses: list[int]
     sizes: dict[int, int]  # By region.
     bound_bytes: int
-    boxes: Array  # Rows of (item, first piece, end piece, low address, high address); loads follow the buffers.
+    slabs: Array  # As the allocator has them, but with the address added. Items past the buffers are loads.
 
 
-def place_all(
-    problem: Problem, sequenced: Sequenced, loads: Sequence[Load], alignment: int, enough_bytes: int, effort: int
-) -> Memory:
-    buffers, numbers = problem.buffers, problem.numbers
-    sizes = np.array([*problem.sizes, *(load.size_bytes for load in loads)], np.int64)
-    owners = np.arange(len(sizes))
-    touches = _touches(problem, sequenced, owners)
-    slabs = live_slabs(touches)
-    places = dict(problem.places)
-    places.update(_rings(problem, sequenced, slabs, sizes))
-    held = [
-        (len(buffers) + index, TICKS * load.earliest + 1, TICKS * (load.last + 1) + 1, 0, load.size_bytes)
-        for index, load in enumerate(loads)
-    ]
-    slabs = np.concatenate([slabs, np.array(held, np.int64).reshape(-1, 5)])
+class Liveness:
+    def __init__(self, problem: Problem, sequenced: Sequenced) -> None:
+        self._problem, self._sequenced = problem, sequenced
+        self._sizes = np.array(problem.sizes, np.int64)
+        self._owners = np.arange(len(self._sizes))
+        self._slabs = live_slabs(_touches(problem, sequenced, self._owners))
+        self._places = dict(problem.places) | _rings(problem, sequenced, self._slabs, self._sizes)
+        self._regions = np.array([self._places[buffer].region for buffer in problem.buffers], np.int64)
 
-    alignments = np.full(len(sizes), 16, np.int64)
-    alignments[owners[[numbers[buffer] for buffer in problem.free.seen if buffer in numbers]]] = alignment
-    high = np.array([buffer in sequenced.high for buffer in buffers] + [True] * len(loads), np.bool_)
-    regions = np.array([places[buffer].region for buffer in buffers] + [problem.sram] * len(loads), np.int64)
-    addresses = np.zeros(len(sizes), np.int64)
-    region_sizes, bound = {}, 0
-    for region in dict.fromkeys((SCRATCH, problem.sram)):
-        budgeted = region == problem.sram
-        mine = slabs[regions[slabs[:, 0]] == region]
-        found = allocate(mine, sizes, alignments, high, enough_bytes * budgeted, effort if budgeted else effort // 100)
-        addresses += found.addresses
-        region_sizes[region], bound = found.size_bytes, found.bound_bytes
-    for region, members in ((INPUTS, problem.kernels.inputs), (OUTPUTS, problem.kernels.outputs)):
-        region_sizes[region] = 0
-        for buffer in dict.fromkeys(members):
-            if buffer in places and places[buffer].region == region:
-                addresses[numbers[buffer]] = region_sizes[region]
-                region_sizes[region] += round_up(buffer.size_bytes, alignment)
-    starts = addresses[owners].tolist()
-    for buffer, start in zip(buffers, starts):
-        region, layout, _, ring_rows, ring_start = places[buffer]
-        places[buffer] = Place(region, layout, start, ring_rows, ring_start)
-    rings = [numbers[buffer] for buffer in sequenced.rings]
-    return Memory(places, starts[len(buffers) :], region_sizes, bound, _boxes(slabs, addresses, rings))
+    def sram_bytes(self) -> Array:
+        """For each piece, the bytes of feature maps that are live in SRAM."""
+        slabs = self._slabs[self._regions[self._slabs[:, 0]] == self._problem.sram]
+        return live_bytes(slabs, TICKS * len(self._sequenced.pieces) + 2)[1:-1:TICKS]
+
+    def place(self, loads: Sequence[Load], prefetched: Prefetched, alignment: int, enough: int, effort: int) -> Memory:
+        """The allocator stops at `enough` bytes of SRAM, or after `effort` steps."""
+        problem, count = self._problem, len(self._sizes)
+        items, offsets, load_sizes = _bundles(loads, prefetched.joined)
+        touches = [
+            (count + items[load], tick, 1, offsets[load] + low, offsets[load] + high)
+            for load, low, high, since in prefetched.holds
+            for tick in (TICKS * since + 1, TICKS * (loads[load].last + 1))
+        ]
+        slabs = np.concatenate([self._slabs, live_slabs(np.array(touches, np.int64).reshape(-1, 5))])
+        sizes = np.concatenate([self._sizes, np.array(load_sizes, np.int64)])
+        regions = np.concatenate([self._regions, np.full(len(load_sizes), problem.sram)])
+        alignments = np.full(len(sizes), 16, np.int64)
+        seen = [problem.numbers[buffer] for buffer in problem.free.seen if buffer in problem.numbers]
+        alignments[self._owners[seen]] = alignment
+        high = np.array(
+            [buffer in self._sequenced.high for buffer in problem.buffers] + [0] * len(load_sizes), np.int64
+        )
+
+        addresses = np.zeros(len(sizes), np.int64)
+        region_sizes, bound = {}, 0
+        for region in dict.fromkeys((SCRATCH, problem.sram)):
+            limits = (enough, effort) if region == problem.sram else (0, effort // 100)
+            found = allocate(slabs[regions[slabs[:, 0]] == region], sizes, alignments, high, *limits)
+            addresses += found.addresses
+            region_sizes[region], bound = found.size_bytes, found.bound_bytes
+        for region, members in ((INPUTS, problem.kernels.inputs), (OUTPUTS, problem.kernels.outputs)):
+            end = 0
+            for buffer in dict.fromkeys(members):
+                if buffer in self._places and self._places[buffer].region == region:
+                    addresses[problem.numbers[buffer]] = end
+                    end += round_up(buffer.size_bytes, alignment)
+
+        places = {}
+        for buffer, address in zip(problem.buffers, addresses[self._owners].tolist()):
+            region, layout, _, ring_rows, ring_start = self._places[buffer]
+            places[buffer] = Place(region, layout, address, ring_rows, ring_start)
+        slabs[:, 3:] += addresses[slabs[:, :1]]
+        starts = addresses[count:].tolist()
+        return Memory(places, [starts[item] + at for item, at in zip(items, offsets)], region_sizes, bound, slabs)
+
+
+def _bundles(loads: Sequence[Load], joined: Container[int]) -> tuple[list[int], list[int], list[int]]:
+    """Loads that one transfer fetches are one item. Gives each load's item and offset, and each item's size."""
+    items, offsets, sizes = [], [], []
+    for index, load in enumerate(loads):
+        if index not in joined:
+            sizes.append(0)
+        items.append(len(sizes) - 1)
+        offsets.append(sizes[-1])
+        sizes[-1] += load.size_bytes
+    return items, offsets, sizes
 
 
 def _touches(problem: Problem, sequenced: Sequenced, owners: Array) -> Array:
@@ -115,24 +141,3 @@ def _rings(problem: Problem, sequenced: Sequenced, slabs: Array, sizes: Array) -
             mine[:, 3], mine[:, 4] = 0, round_up(rows * row_bytes, 16)
             places[buffer] = problem.places[buffer]._replace(ring_rows=rows, ring_start=start)
     return places
-
-
-def _boxes(slabs: Array, addresses: Array, rings: Sequence[int]) -> Array:
-    """A few rectangles that cover each item's slabs."""
-    if not len(slabs):
-        return slabs
-    items = slabs[:, 0]
-    _, firsts, counts = np.unique(items, return_index=True, return_counts=True)
-    bands = np.where(np.isin(items[firsts], rings), 1, _MOST_BANDS)
-    band = (np.arange(len(items)) - firsts.repeat(counts)) * bands.repeat(counts) // counts.repeat(counts)
-    starts = np.flatnonzero(np.diff(items * _MOST_BANDS + band, prepend=-1))
-    base = addresses[items[starts]]
-    return np.column_stack(
-        [
-            items[starts],
-            np.maximum(slabs[starts, 1] - 1, 0) // TICKS,
-            np.maximum.reduceat(slabs[:, 2], starts) // TICKS,
-            base + np.minimum.reduceat(slabs[:, 3], starts),
-            base + np.maximum.reduceat(slabs[:, 4], starts),
-        ]
-    )

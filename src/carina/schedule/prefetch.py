@@ -1,9 +1,12 @@
-"""Decides when each load starts and where it lands, so that the port of the constants runs ahead of the jobs.
+"""Decides when each load starts, so that the port of the constants runs ahead of the jobs.
 
-Every load already has memory set aside for the time of its use. Here it moves to whichever hole falls free earliest.
-A transfer is issued in the gap before a job, and only if waiting for a free DMA slot will not hold that job up.
+This comes before allocation and counts only bytes. A first pass starts every transfer as soon as the budget has room,
+which shows the stalls that cannot be avoided. A second moves each as late as those allow, to hold memory briefly.
+
+The clock here counts only the cycles in which jobs leave the port free.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,166 +14,175 @@ from typing import NamedTuple
 import numpy as np
 
 from carina.numerics.types import Array
-from carina.program.commands import TABLES
 from carina.schedule.loads import Load
 from carina.targets.family import Target
 
-_COMMAND_BYTES = 80
-_MOST_BOXES = 512  # How far back a load looks for a hole.
+_COMMAND_BYTES, _TRANSFER_BYTES = 64, 32
 _LEAST_CHUNK_BYTES = 1024
+_MOST_CHUNKS = 4
+_CAUTION = 1.1  # Transfers are planned as if they were this much slower.
 
 
 class Copy(NamedTuple):
+    """One transfer. Past the end of its load it runs on into the next ones, which then lie right behind it."""
+
     gap: int  # The piece before which it is issued.
-    needed: int  # The first piece that reads it.
-    source: int
-    region: int
-    address: int
+    start: float
+    load: int
+    offset: int
     size_bytes: int
+    is_table: bool = False
 
 
-class Holes:
-    """The SRAM over time, as rectangles of (first piece, end piece, low address, high address)."""
+class Prefetched(NamedTuple):
+    copies: list[Copy]
+    holds: list[tuple[int, int, int, int]]  # (load, low byte, high byte, the first piece that it must be clear of)
+    joined: set[int]  # Loads that must lie right behind the one before.
 
-    def __init__(self, boxes: Array, loads: int, size_bytes: int) -> None:
-        """The last `loads` boxes are the loads', in order."""
-        order = np.argsort(boxes[:, 0], kind="stable")
-        self._rows = np.argsort(order)[len(boxes) - loads :].tolist()
-        self._boxes = boxes[order]
-        self._begins = self._boxes[:, 0].copy()
-        self._ends = self._boxes[:, 1].copy()
-        self._size_bytes = size_bytes
 
-    def move(self, index: int, load: Load, gap: int, wanted: int) -> tuple[int, int]:
-        """The first gap from `gap` on in which a load can start, and its address: `wanted` if that is as good."""
-        row, size = self._rows[index], load.size_bytes
-        self._ends[row] = 0
-        # The job before the gap is still running, so its memory is not free.
-        near = np.flatnonzero(self._ends[: self._begins.searchsorted(load.last, "right")] >= max(gap, 1))
-        near = near[np.argsort(-self._ends[near], kind="stable")]
-        free = [(0, self._size_bytes)]
-        for count, (_, end, low, high) in enumerate(self._boxes[near].tolist()):
-            left = [
-                (start, stop)
-                for begin, finish in free
-                for start, stop in ((begin, min(finish, low & -16)), (max(begin, (high + 15) & -16), finish))
-                if stop - start >= size
-            ]
-            if not left or (count >= _MOST_BOXES and end < load.earliest):
-                gap = end + 1
-                break
-            free = left
-        if gap > load.first + (load.earliest == load.first):
-            gap, address = load.first, load.address
-        elif any(start <= wanted <= stop - size for start, stop in free):
-            address = wanted
-        else:
-            address = min(free, key=lambda hole: hole[1] - hole[0])[0]
-        self._ends[row] = self._boxes[row, 1]
-        self._boxes[row, 2:] = address, address + size
-        return min(gap, load.first), address
+class _Chunk(NamedTuple):
+    load: int
+    offset: int
+    size_bytes: int
+    clear: int  # The budget has room for it from this piece on.
+    start: float
 
 
 class Prefetcher:
-    """Plays the pieces in order, with a rough clock."""
+    """Works on one segment after another."""
 
-    def __init__(
-        self, target: Target, cycles: Sequence[float], loads: Sequence[Load], tables: Sequence[Load], holes: Holes
-    ) -> None:
-        self._cycles = cycles
-        self._elapsed = [0.0, *accumulate(cycles)]
-        self._loads, self._tables, self._holes = loads, tables, holes
-        self._memory = target.system.constants
-        self._slots = target.npu.accelerator.transfers_in_flight
-        self._overhead = self._memory.read_latency + target.system.cache.write_latency
+    def __init__(self, target: Target, loads: Sequence[Load], tables: Sequence[Load], room: Array) -> None:
+        """`room` gives, for each piece, the bytes of the budget that feature maps leave."""
+        self._loads, self._tables, self._room = loads, tables, room.copy()
+        for load in loads:
+            self._room[load.first : load.last + 1] -= load.size_bytes
+        memory = target.system.constants
+        self._bandwidth = memory.bytes_per_cycle
+        self._latency = memory.read_latency + target.system.cache.write_latency
+        self._pause = self._latency / target.npu.accelerator.transfers_in_flight + _TRANSFER_BYTES / self._bandwidth
         self._next_load = self._next_table = 0
-        self._ready: int | None = None  # The gap from which the next load can start, once it has an address.
-        self._sent = 0  # Its bytes that are on their way.
-        self.addresses: list[int] = []
-        self.gaps: list[int] = []
-        self.copies: list[Copy] = []
+        self.result = Prefetched([], [], set())
 
-    def play(self, times: range, region: int, sources: Sequence[int], table_sources: Sequence[int]) -> None:
-        """One segment. The sources are where the loads and the tables lie among the constants."""
-        self._reader = self._older = self._newer = 0.0  # When the commands get here, and the last two jobs end.
-        self._flight = [0.0] * self._slots
-        arrivals: dict[int, float] = {}
-        fetch = _COMMAND_BYTES / self._memory.bytes_per_cycle
-        for gap in times:
-            while copy := self._due(gap, times, region, sources, table_sources):
-                merged = self._merges(copy)
-                if (
-                    not merged
-                    and copy.needed > gap
-                    and self._flight[-self._slots] > max(self._reader, self._newer - fetch)
-                ):
-                    break
-                arrival = self._issue(copy, merged)
-                arrivals[copy.needed] = arrivals[self.copies[-1].needed] = arrival
-            self._reader = max(self._reader + fetch, self._older, arrivals.pop(gap, 0))
-            self._older, self._newer = self._newer, max(self._newer, self._reader) + self._cycles[gap]
+    def plan(self, begin: int, spare_cycles: Sequence[float]) -> None:
+        """The segment from piece `begin`, with the cycles for which each of its jobs leaves the port free."""
+        end = begin + len(spare_cycles)
+        loads, tables = _until(self._loads, self._next_load, end), _until(self._tables, self._next_table, end)
+        self._next_load, self._next_table = loads.stop, tables.stop
+        spare = [max(1.0, cycles - _COMMAND_BYTES / self._bandwidth) for cycles in spare_cycles]
+        for index in tables:
+            before = max(0, self._tables[index].first - begin - 1)
+            spare[before] = max(1.0, spare[before] - self._duration(self._tables[index].size_bytes))
+        # These two say, for each piece of the segment, when the one before it ends and when it starts.
+        self._begin, self._ready = begin, [0.0, *accumulate(spare)]
+        self._starts = self._ready.copy()
+        copies = self._merged(self._latest(self._earliest(loads)))
+        self.result.copies.extend(self._with_tables(copies, tables))
 
-    def _due(
-        self, gap: int, times: range, region: int, sources: Sequence[int], table_sources: Sequence[int]
-    ) -> Copy | None:
-        """The most urgent copy whose memory is free."""
-        table = self._tables[self._next_table] if self._next_table < len(self._tables) else None
-        load = self._loads[self._next_load] if self._next_load < len(self._loads) else None
-        if table and table.first >= times.stop:
-            table = None
-        if load and load.first >= times.stop:
-            load = None
-        if load and self._ready is None:
-            after = self.addresses[-1] + self._loads[self._next_load - 1].size_bytes if self.addresses else 0
-            self._ready, address = self._holes.move(self._next_load, load, gap, after)
-            self.addresses.append(address)
-        if load and self._ready is not None and self._ready > gap:
-            load = None
-        slot_free = table and (table.first == gap or table.earliest < gap or table.earliest <= times.start)
-        if table and slot_free and (not load or table.first <= load.first):
-            return Copy(gap, table.first, table_sources[self._next_table], TABLES, table.address, table.size_bytes)
-        if not load:
-            return None
-        size = load.size_bytes - self._sent
-        if table and table.first < load.first:
-            # The table's slot is not free yet. A long transfer now would keep the table waiting when it is.
-            spare = self._starts(table.first - 1, gap) - max(self._reader, self._flight[-1]) - self._overhead
-            fitting = int(spare * self._memory.bytes_per_cycle) & -16
-            if fitting < min(size, _LEAST_CHUNK_BYTES):
-                return None
-            size = min(size, fitting)
-        sent = self._sent
-        return Copy(gap, load.first, sources[self._next_load] + sent, region, self.addresses[-1] + sent, size)
+    def _duration(self, size_bytes: int) -> float:
+        return size_bytes / self._bandwidth + self._pause
 
-    def _starts(self, time: int, gap: int) -> float:
-        return max(self._newer, self._reader) + self._elapsed[max(time, gap)] - self._elapsed[gap]
+    def _earliest(self, loads: range) -> list[_Chunk]:
+        """Also puts the stalls into the clock."""
+        chunks: list[_Chunk] = []
+        begin, room, ready, starts = self._begin, self._room, self._ready, self._starts
+        clear, settled, stalled, port_free = begin, 0, 0.0, 0.0
+        for index in loads:
+            load = self._loads[index]
+            first, size = load.first, load.size_bytes
+            while settled < first - begin:
+                settled += 1
+                starts[settled] = ready[settled] = ready[settled] + stalled
+            # Room that is free before the port is would be taken in vain.
+            clear = max(clear, begin + bisect_right(ready, port_free, 0, settled + 1) - 1)
+            free = np.minimum.accumulate(room[clear:first][::-1])[::-1]
+            count = 1 if not len(free) or free[0] >= size else max(1, min(_MOST_CHUNKS, size // _LEAST_CHUNK_BYTES))
+            edges = [size * part // count & -16 for part in range(count + 1)]
+            since = clear
+            for low, high in zip(edges, edges[1:]):
+                clear = since + int(free.searchsorted(high))
+                if load.early:
+                    clear = max(since, min(clear, first - 1))
+                room[clear:first] -= high - low
+                start = max(port_free, ready[clear - begin])
+                port_free = start + (high - low) / self._bandwidth + self._pause * (not low)
+                chunks.append(_Chunk(index, low, high - low, clear, start))
+            stall = max(0, port_free + self._latency - self._pause - starts[settled])
+            stalled, starts[settled] = stalled + stall, starts[settled] + stall
+        for later in range(settled + 1, len(ready)):
+            starts[later] = ready[later] = ready[later] + stalled
+        return chunks
 
-    def _merges(self, copy: Copy) -> bool:
-        """Whether a copy continues the one before, and can join it without keeping that one's job waiting."""
-        if not self.copies:
+    def _latest(self, chunks: list[_Chunk]) -> list[_Chunk]:
+        moved: list[_Chunk] = []
+        limit = float("inf")
+        for chunk in reversed(chunks):
+            needed = self._starts[self._loads[chunk.load].first - self._begin] - self._latency
+            limit = max(chunk.start, min(limit, needed) - _CAUTION * self._duration(chunk.size_bytes))
+            moved.append(chunk._replace(start=limit))
+        return moved[::-1]
+
+    def _gap(self, start: float, first: int) -> int:
+        """The commands reach a gap when the job two before it has ended, and must leave it before the next has."""
+        return min(first, self._begin + bisect_right(self._ready, start))
+
+    def _merged(self, chunks: list[_Chunk]) -> list[Copy]:
+        """Fewer transfers, where the memory is there and nothing has to wait for it."""
+        copies: list[Copy] = []
+        held = -1
+        for index, offset, size, clear, start in chunks:
+            load = self._loads[index]
+            if copies and clear <= held and (offset or self._may_join(copies[-1], index, start)):
+                copies[-1] = copies[-1]._replace(size_bytes=copies[-1].size_bytes + size)
+                if not offset:
+                    self.result.joined.add(index)
+            else:
+                gap = self._gap(start, load.first)
+                held = max(clear, gap - 1)
+                copies.append(Copy(gap, start, index, offset, size))
+            self.result.holds.append((index, offset, offset + size, held))
+        return copies
+
+    def _may_join(self, copy: Copy, index: int, start: float) -> bool:
+        before, load = self._loads[index - 1], self._loads[index]
+        if before.source + before.size_bytes != load.source:
             return False
-        gap, needed, source, region, address, size = self.copies[-1]
-        if (gap, source + size, region, address + size) != (copy.gap, copy.source, copy.region, copy.address):
-            return False
-        longer = copy.size_bytes / self._memory.bytes_per_cycle
-        return longer < self._overhead / 2 or self._flight[-1] + longer <= self._starts(needed, gap)
+        cycles = load.size_bytes / self._bandwidth
+        if cycles < self._pause / 2:
+            return start < copy.start + self._duration(copy.size_bytes) + 8 * self._latency
+        end = copy.start + self._duration(copy.size_bytes) + cycles + self._latency
+        return cycles < 8 * self._pause and end <= self._starts[self._loads[copy.load].first - self._begin]
 
-    def _issue(self, copy: Copy, merged: bool) -> float:
-        duration = copy.size_bytes / self._memory.bytes_per_cycle
-        if merged:
-            self._flight[-1] += duration
-            self.copies[-1] = self.copies[-1]._replace(size_bytes=self.copies[-1].size_bytes + copy.size_bytes)
-        else:
-            waits_for_memory = copy.region != TABLES and self._ready == copy.gap
-            self._reader = max(self._reader, self._flight[-self._slots], self._older * waits_for_memory)
-            self._flight.append(max(self._reader + self._overhead, self._flight[-1]) + duration)
-            self.copies.append(copy)
-        if copy.region == TABLES:
-            self._next_table += 1
-        else:
-            if not self._sent:
-                self.gaps.append(copy.gap)
-            self._sent += copy.size_bytes
-            if self._sent == self._loads[self._next_load].size_bytes:
-                self._next_load, self._ready, self._sent = self._next_load + 1, None, 0
-        return self._flight[-1]
+    def _with_tables(self, copies: list[Copy], tables: range) -> list[Copy]:
+        """A table goes between two transfers if its slot is free by then, and otherwise cuts one in two."""
+        done: list[Copy] = []
+        waiting = copies[::-1]
+        for index in tables:
+            table = self._tables[index]
+            free = self._ready[max(0, table.earliest - self._begin)]
+            start = self._starts[table.first - self._begin] - self._latency - 2 * self._duration(table.size_bytes)
+            start = max(free, start)
+            while waiting and (copy := waiting[-1]).start < start:
+                urgent = self._loads[copy.load].first <= table.first
+                sent = int((start - copy.start) * self._bandwidth) & -16
+                if urgent or copy.size_bytes - sent < _LEAST_CHUNK_BYTES:
+                    done.append(waiting.pop())
+                elif copy.start >= free:
+                    start = copy.start
+                else:
+                    sent *= sent >= _LEAST_CHUNK_BYTES
+                    done += [copy._replace(size_bytes=sent)] * bool(sent)
+                    waiting[-1] = copy._replace(
+                        start=start, offset=copy.offset + sent, size_bytes=copy.size_bytes - sent
+                    )
+            gap = max(self._gap(start, table.first), table.earliest)
+            while waiting and self._loads[waiting[-1].load].first < gap:
+                done.append(waiting.pop())
+            done.append(Copy(gap, start, index, 0, table.size_bytes, True))
+        done += reversed(waiting)
+        gaps = accumulate((copy.gap for copy in done), max)
+        return [copy._replace(gap=gap) for copy, gap in zip(done, gaps)]
+
+
+def _until(loads: Sequence[Load], start: int, end: int) -> range:
+    """From `start`, the loads that are first needed before piece `end`."""
+    return range(start, bisect_right(loads, end - 1, start, key=lambda load: load.first))

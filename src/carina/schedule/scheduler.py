@@ -11,7 +11,8 @@ from carina.numerics.types import round_up
 from carina.program.commands import Stream
 from carina.program.ir import Point, Program, Segment
 from carina.schedule.constants import Encoder, Pool
-from carina.schedule.emission import Draft, draft, emit
+from carina.schedule.draft import Draft, Drafter
+from carina.schedule.emission import emit
 from carina.schedule.order import HostTraits
 from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant, fastest_of
 from carina.targets.family import Target
@@ -21,7 +22,7 @@ _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would d
 _RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
 _LEAST_GAIN = 0.995  # A rung must be this much faster than the one below to be kept.
 _ESTIMATE_ERROR = 1.06  # Rungs are built and timed until their estimates are this much worse than the best.
-_QUICK_EFFORT, _FULL_EFFORT = 400_000, 40_000_000  # Of the allocator.
+_QUICK_EFFORT, _FULL_EFFORT = 2_000_000, 40_000_000  # Of the allocator.
 
 
 class Scheduled(NamedTuple):
@@ -47,11 +48,10 @@ class Scheduler:
     def usual(self) -> Scheduled:
         """The least SRAM that comes near the fastest schedule."""
         choice = self._near_fastest(self._planner.usual, UNLIMITED, _NEAR_FASTEST)
-        found = self._draft(choice, choice.plan.budget_bytes, _QUICK_EFFORT)
-        return self._finish(found, choice.plan.budget_bytes)
+        return self._finish(self._draft(choice, _QUICK_EFFORT))
 
     def smallest(self) -> Scheduled:
-        return self._finish(self._smallest, 0)
+        return self._finish(self._smallest)
 
     def within(self, budget_bytes: int) -> Scheduled | None:
         """The fastest schedule that fits a shared SRAM.
@@ -64,10 +64,9 @@ class Scheduler:
         for choice in (*reversed(self._ladder(budget_bytes)), None):
             if choice and choice.plan.cycles > best_estimate * _ESTIMATE_ERROR:
                 break
-            size = choice.plan.budget_bytes if choice else 0
-            found = self._draft(choice, size, _FULL_EFFORT // 8) if choice else self._smallest
+            found = self._draft(choice, _FULL_EFFORT // 8) if choice else self._smallest
             if found.sram_bytes <= budget_bytes:
-                scheduled = self._finish(found, size)
+                scheduled = self._finish(found)
                 cycles = sum(play(stream, self._target).cycles for stream in scheduled.streams)
                 if cycles <= best_cycles:
                     best, best_cycles, best_estimate = scheduled, cycles, found.plan.cycles
@@ -80,11 +79,13 @@ class Scheduler:
         while True:
             variant = self._planner.with_spills(budget)
             choice = self._near_fastest(variant, budget, tolerance if self._options.sram_bytes is None else 1)
-            found = self._draft(choice, choice.plan.budget_bytes, _QUICK_EFFORT)
-            if found.sram_bytes > limit_bytes:
-                found = self._draft(choice, limit_bytes, _FULL_EFFORT // 8)
+            drafter, size = self._drafter(choice), choice.plan.budget_bytes
+            found = drafter.draft(size, size, _QUICK_EFFORT)
+            for share in (16, 15, 13):
+                if found.sram_bytes > limit_bytes:
+                    found = drafter.draft(size * share // 16, limit_bytes, _FULL_EFFORT // 16)
             if found.sram_bytes <= limit_bytes:
-                return self._finish(found, choice.plan.budget_bytes)
+                return self._finish(found)
             budget = max(0, choice.plan.budget_bytes - max(found.sram_bytes - limit_bytes, limit_bytes // 32, 16))
 
     @cached_property
@@ -118,7 +119,7 @@ class Scheduler:
                     break
                 choice = variant.fastest(least + growth, margin)
                 if choice and not (best and choice.plan.groups == best.plan.groups and choice.problem is best.problem):
-                    found = self._draft(choice, 0, _FULL_EFFORT)
+                    found = self._tightest(self._drafter(choice))
                     if not best or found.sram_bytes < best.sram_bytes * 0.998:
                         best = found
         assert best is not None
@@ -143,12 +144,24 @@ class Scheduler:
             trial = max(int((max(low, 1) * high) ** 0.5), high * 3 // 4 * (low < problem.edge_bytes)) & -16
         return best
 
-    def _draft(self, choice: Choice, enough_bytes: int, effort: int) -> Draft:
-        return draft(*choice, self._encoder, self._options.cpu_tensor_alignment, enough_bytes, effort)
+    def _drafter(self, choice: Choice) -> Drafter:
+        return Drafter(*choice, self._encoder, self._pool, self._options.cpu_tensor_alignment)
 
-    def _finish(self, found: Draft, sram_bytes: int) -> Scheduled:
-        pool = self._pool.copy()
-        program = emit(found, max(found.sram_bytes, sram_bytes & -16), pool)
+    def _draft(self, choice: Choice, effort: int) -> Draft:
+        size = choice.plan.budget_bytes
+        return self._drafter(choice).draft(size, size, effort)
+
+    def _tightest(self, drafter: Drafter) -> Draft:
+        """Prefetches only as far as that costs no memory."""
+        bare = drafter.draft(0, 0, _FULL_EFFORT)
+        for share in (16, 14, 11):
+            found = drafter.draft(bare.sram_bytes * share // 16, bare.sram_bytes, _FULL_EFFORT // 4)
+            if found.sram_bytes <= bare.sram_bytes:
+                return found
+        return bare
+
+    def _finish(self, found: Draft) -> Scheduled:
+        program, pool = emit(found)
         segments = [step for step in program.steps if isinstance(step, Segment)]
         encoded = [self._target.npu.encode(segment.commands) for segment in segments]
         streams = (Stream(segment.commands, counts) for segment, (_, counts) in zip(segments, encoded))
