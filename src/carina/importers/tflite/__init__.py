@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-import numpy as np
-
 from carina.errors import Refusal
 from carina.formats.tflite import Model
 from carina.graph.ir import Foreign, Graph, Op
@@ -14,15 +12,19 @@ from carina.importers.tflite import (  # noqa: F401  Each adds its rules to the 
     arithmetic,
     convolution,
     indexing,
+    iterative,
     logic,
+    lstm,
     movement,
     reduction,
     resize,
     softmax,
     space_to_batch,
+    svdf,
 )
 from carina.importers.tflite.limits import FLOAT, HOW_TO_QUANTISE, IGNORED
-from carina.importers.tflite.subgraph import SubgraphImporter
+from carina.importers.tflite.resources import plan_resources
+from carina.importers.tflite.subgraph import SubgraphImporter, shared_variables
 
 
 class Imported(NamedTuple):
@@ -47,18 +49,20 @@ def import_model(
     ]
     for (index, position), refusal in on_cpu.items():
         refusals[index][position] = refusal
-    with np.errstate(all="ignore"):  # Tables cover inputs at which a function overflows or has no value.
-        graphs = tuple(SubgraphImporter(sub, index, refusals[index]).run() for index, sub in enumerate(model.subgraphs))
+    graphs = [SubgraphImporter(model.subgraphs[0], 0, refusals[0], 0, plan_resources(model, refusals[0])).run()]
+    for index, subgraph in enumerate(model.subgraphs[1:], 1):
+        # Only the first subgraph has storage that outlasts a call.
+        graphs.append(SubgraphImporter(subgraph, index, shared_variables(subgraph, True) | refusals[index]).run())
     foreign = [node for graph in graphs for node in graph.nodes if isinstance(node, Foreign)]
     callees = {
         node.origin[:2]: called
         for node in foreign
         if (called := model.subgraphs[node.origin.subgraph].operators[node.origin.position].callees)
     }
-    return Imported(graphs, _notes(model, graphs, foreign), callees)
+    return Imported(tuple(graphs), _notes(model, graphs, foreign), callees)
 
 
-def _notes(model: Model, graphs: tuple[Graph, ...], foreign: list[Foreign]) -> tuple[str, ...]:
+def _notes(model: Model, graphs: list[Graph], foreign: list[Foreign]) -> tuple[str, ...]:
     notes = []
     main = model.subgraphs[0]
     if dynamic := [main.tensors[number] for number in main.inputs if -1 in main.tensors[number].shape_signature]:

@@ -36,7 +36,7 @@ class Scope:
 
     def __init__(self, subgraph: Subgraph) -> None:
         self.subgraph = subgraph
-        self.values: dict[int, Value] = {}  # A variable has its latest.
+        self.values: dict[int, Value] = {}
         self.producers: dict[int, Call] = {}  # Of the tensors that rules have defined.
         self.weights: dict[tuple[int, str], Array] = {}  # So that operators that share a tensor share an array.
 
@@ -73,6 +73,16 @@ class Call(GraphBuilder):
         if rank is not None and len(operand.shape) != rank:
             raise self.invalid(f"needs {rank} dimensions in {describe(operand.tensor)}")
         return operand if operand.shape else operand._replace(value=self.reshape(operand.value, (1,)))
+
+    def state(self, slot: int, size: int) -> Operand:
+        """A variable that the operator reads, and then writes with `update`."""
+        state = self.quantised(slot)
+        if not state.tensor.is_variable or state.value.size != size:
+            raise self.invalid(f"needs a variable of {size:,} elements in {describe(state.tensor)}")
+        return state
+
+    def update(self, slot: int, value: Value) -> None:
+        self.updates[self.operator.inputs[slot]] = self.reshape(value, self.input(slot).shape)
 
     def output(self, slot: int = 0) -> Operand:
         return self.operand(self.operator.outputs[slot])

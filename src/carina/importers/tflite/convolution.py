@@ -11,7 +11,7 @@ from carina.graph.ops import BinaryKind, Conv, MatMul, TransposeConv
 from carina.importers.tflite.call import QUANTISED, Call, Operand, describe, imports, with_one_scale
 from carina.importers.tflite.limits import ACTIVATION, CONSTANT, ONE_SCALE, SCALE_RATIO, WEIGHT_FORMAT
 from carina.importers.tflite.movement import broadcast
-from carina.importers.tflite.multipliers import for_wide_sums, fused_clamp, scale_of, scales_of, single
+from carina.importers.tflite.multipliers import for_wide_sums, fused_clamp, scale_of, scales_of
 from carina.importers.tflite.windows import axis_of, strides_of, window_of
 from carina.numerics.scaling import Rounding, Stage
 from carina.numerics.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, Shape
@@ -76,7 +76,7 @@ def fully_connected(call: Call) -> Value:
         raise call.invalid(f"cannot cut {describe(x.tensor)} into rows of {depth}")
     stage, bias = _stage(call, x, w, y, len(w.shape) - 2), bias_of(call, 2, units)
     per_tensor = len(stage.shifts) == 1
-    if x.dtype == INT16 and call.has(2) and call.input(2).dtype == INT64:
+    if x.dtype == INT16 and (not call.has(2) or call.input(2).dtype == INT64):
         stage = for_wide_sums(stage)
     elif x.dtype == UINT8 or x.dtype != y.dtype:
         stage = _rounded_once(stage, x.scale * w.scale / y.scale)
@@ -192,8 +192,7 @@ def _stage(call: Call, x: Operand, w: Operand, y: Operand, channel_axis: int) ->
         raise ONE_SCALE.refusal(f"{describe(w.tensor)} has {'several scales' if quantisation else 'no scale'}")
     zero, clamp = 0 if x.dtype == INT16 and call.operator.kind != "FULLY_CONNECTED" else y.zero, fused_clamp(call, y)
     if len(quantisation.scales) == 1:
-        product = single(x.scale * w.scale) if x.dtype == UINT8 else x.scale * w.scale
-        return Stage.of(y.dtype, scale_of(product / y.scale), zero, clamp)
+        return Stage.of(y.dtype, scale_of(x.scale * w.scale / y.scale), zero, clamp)
     if len(quantisation.scales) != w.shape[channel_axis]:
         raise call.invalid(f"has {len(quantisation.scales)} weight scales for {w.shape[channel_axis]} channels")
     multipliers, shifts = scales_of(quantisation.scales.astype(np.float64) * x.scale / y.scale)

@@ -68,7 +68,7 @@ EDGE_READ: Final = Limit(
 UNIQUE_INDICES: Final = Limit("unique-indices", "no index may repeat", "sum the repeated updates first")
 STATE: Final = Limit(
     "state",
-    "a variable must be in the first subgraph, and used only by operators that run on the NPU",
+    "a variable must be private to one operator of the first subgraph, or a resource that only that subgraph uses",
     "pass the state in and out as ordinary tensors",
 )
 INITIAL_VALUE: Final = Limit(
@@ -78,8 +78,9 @@ INITIAL_VALUE: Final = Limit(
 )
 LSTM_FORM: Final = Limit(
     "lstm-form",
-    "an LSTM must use tanh, per-tensor weights, and an int16 cell whose scale is a power of two; "
-    "a coupled gate, peepholes, projection and layer normalisation need int8",
+    "an LSTM must use tanh, per-tensor weights, and an int16 cell state; "
+    "a coupled gate, peepholes, projection and "
+    "layer normalisation need int8 and a cell scale of 2^-13 to 2^-9",
     "quantise with TFLite's converter",
 )
 

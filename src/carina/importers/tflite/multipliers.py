@@ -12,7 +12,7 @@ from carina.numerics.types import INT64, UINT8, Array, value_range
 
 NOTHING: Final = Scale(0, 31, Rounding.DOUBLE)
 # The real bounds of each fused activation, by its number in the schema.
-_FUSED_BOUNDS: Final = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+FUSED_BOUNDS: Final = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
 
 def single(value: float) -> float:
@@ -80,7 +80,7 @@ def quantised_bounds(y: Operand, low: float | None, high: float | None) -> tuple
 
 
 def fused_clamp(call: Call, y: Operand) -> tuple[int, int]:
-    if (bounds := _FUSED_BOUNDS.get(call.option("fusedActivationFunction"))) is None:
+    if (bounds := FUSED_BOUNDS.get(call.option("fusedActivationFunction"))) is None:
         raise ACTIVATION.refusal("it has a fused TANH or SIGN_BIT")
     return quantised_bounds(y, *bounds)
 

@@ -6,22 +6,24 @@ from typing import Final
 import numpy as np
 
 from carina.graph.ir import Value
-from carina.graph.ops import BinaryKind, Fold, Softmax, Unary, UnaryKind
+from carina.graph.ops import BinaryKind, Fold, Softmax
+from carina.graph.words import Word
 from carina.importers.tflite import fixed_point, tables
 from carina.importers.tflite.activations import require_output
 from carina.importers.tflite.call import QUANTISED, Call, imports
 from carina.importers.tflite.limits import FIXED_OUTPUT, SCALE_RATIO
 from carina.importers.tflite.movement import like_output
 from carina.importers.tflite.multipliers import scale_of
+from carina.importers.tflite.sequences import logarithm
 from carina.importers.tflite.tables import F32
 from carina.numerics.scaling import Rounding, Scale, Stage
-from carina.numerics.types import INT16, INT32, Array, value_range
+from carina.numerics.types import INT8, INT16, INT32, INT64, Array, value_range
 
 _DIFFERENCE_BITS: Final = 5  # Integer bits of a scaled distance below the maximum.
 
 
-def scaled_distances(ratio: float) -> tuple[Array, Scale]:
-    """Each distance below the maximum, up to TFLite's cut-off, as a negative fixed-point number; and their scale."""
+def scaled_distances(ratio: float) -> Array:
+    """Each distance below the maximum, up to TFLite's cut-off, as a negative fixed-point number."""
     fraction_bits = 31 - _DIFFERENCE_BITS
     real = min(ratio * 2.0**fraction_bits, 2.0**31 - 1)
     if not real > 1:
@@ -29,7 +31,7 @@ def scaled_distances(ratio: float) -> tuple[Array, Scale]:
     scale = scale_of(real, below=2.0**31)
     left = 31 - scale.shift
     radius = math.floor((2**_DIFFERENCE_BITS - 1) * 2.0 ** (fraction_bits - left))
-    return fixed_point.high_product(-np.arange(min(radius, 255) + 1) << left, scale.multiplier, 31), scale
+    return fixed_point.high_product(-np.arange(min(radius, 255) + 1) << left, scale.multiplier, 31)
 
 
 def exponentials_of(distances: Array) -> Array:
@@ -45,7 +47,7 @@ def softmax(call: Call) -> Value:
     if x.dtype == INT16:
         require_output(y, 2**-15, 0)
         return like_output(call, _wide_softmax(call, x.value, ratio))
-    exponentials = exponentials_of(scaled_distances(ratio)[0])
+    exponentials = exponentials_of(scaled_distances(ratio))
     return like_output(call, call.add(Softmax, x.value.shape, y.dtype, x.value, exponentials))
 
 
@@ -61,13 +63,27 @@ def _wide_softmax(call: Call, x: Value, ratio: float) -> Value:
     peak = call.reduce(Fold.MAX, x, [-1], INT16)
     distance = call.binary(BinaryKind.SUB, x, peak, INT16, Stage.of(INT16, scale_of(ratio / (10 / 65535)), top))
     weights = call.lookup(distance, exponential)
-    total = call.reduce(Fold.SUM, weights, [-1], INT32)
-    headroom = call.add(Unary, total.shape, INT32, UnaryKind.CLZ, total, 0, Stage.of(INT32))
-    normalised = call.binary(BinaryKind.SHIFT_LEFT, total, call.binary(BinaryKind.SUB, headroom, 1, INT32), INT32)
+    total = Word(call, call.reduce(Fold.SUM, weights, [-1], INT32)).reshaped(-1)
+    headroom = total.leading_zeros() - 1
     drop = Stage.of(INT16, Scale(1, 14, Rounding.NATURAL))
-    inverse = call.lookup(call.binary(BinaryKind.SUB, normalised, 3 << 29, INT16, drop), reciprocal)
-    product, shift = (
-        call.binary(BinaryKind.MUL, weights, inverse, INT32),
-        call.binary(BinaryKind.SUB, 31, headroom, INT32),
+    inverse = call.lookup(call.binary(BinaryKind.SUB, (total << headroom).value, 3 << 29, INT16, drop), reciprocal)
+    product = call.binary(BinaryKind.MUL, weights, call.reshape(inverse, peak.shape), INT32)
+    return call.binary(BinaryKind.SHIFT_RIGHT, product, (30 - headroom).reshaped(*peak.shape).value, INT16)
+
+
+@imports("LOG_SOFTMAX", types=(INT8,), limits=(FIXED_OUTPUT, SCALE_RATIO))
+def log_softmax(call: Call) -> Value:
+    x = call.quantised()
+    require_output(call.quantised_output(INT8), 16 / 256, 127)
+    distances = scaled_distances(x.scale)
+    peak = call.reduce(Fold.MAX, x.value, [-1], INT8)
+    index = call.binary(BinaryKind.SUB, peak, x.value, INT8, Stage.of(INT8, zero=-128))
+    terms = fixed_point.shift_away(exponentials_of(distances).astype(INT64), 12).astype(INT32)
+    total = Word(call, call.lookup(index, terms)).total().reshaped(-1)
+    # Results end at -16. One less makes ties round away from zero, as no result is above it.
+    floor = -16 << 31 - _DIFFERENCE_BITS
+    logits = np.pad(np.maximum(distances, floor), (0, 256 - len(distances)), constant_values=floor) - 1
+    offsets, stage = logarithm(total).reshaped(*peak.shape), Stage.of(INT8, Scale(1, 22, Rounding.NATURAL), 127)
+    return like_output(
+        call, call.binary(BinaryKind.SUB, call.lookup(index, logits.astype(INT32)), offsets.value, INT8, stage)
     )
-    return call.binary(BinaryKind.SHIFT_RIGHT, product, shift, INT16)

@@ -4,46 +4,115 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
+import numpy as np
+
 from carina.errors import Refusal
 from carina.formats.tflite import Operator, Subgraph
 from carina.graph.evaluate import evaluate_op
 from carina.graph.ir import Foreign, Graph, Op, Origin, State, Value
 from carina.importers.tflite import limits
 from carina.importers.tflite.call import RULES, Call, Scope, describe
-from carina.numerics.types import Array
+from carina.importers.tflite.islands import Islands
+from carina.importers.tflite.resources import KINDS as RESOURCE_KINDS
+from carina.importers.tflite.resources import Resources
+from carina.numerics.types import INT8, Array
 
 _READS_ONLY_SHAPE: Final = ("SHAPE", "RANK", "ZEROS_LIKE")
 _MANY_RESULTS: Final = ("SPLIT", "SPLIT_V", "UNPACK")
 _MOST_FOLDED_GROWTH: Final = 1 << 16  # Elements. Beyond it, repeating a constant on the NPU costs less than storing it.
 
 
+def shared_variables(subgraph: Subgraph, all_of_them: bool) -> dict[int, Refusal]:
+    """The users of each variable tensor that is not private to one operator. It stays the CPU's own."""
+    users: dict[int, list[int]] = {n: [] for n, tensor in enumerate(subgraph.tensors) if tensor.is_variable}
+    if not users:
+        return {}
+    visible = {*subgraph.inputs, *subgraph.outputs}
+    for position, operator in enumerate(subgraph.operators):
+        visible.update(operator.outputs)
+        for number in users.keys() & operator.inputs:
+            users[number] += [position] * operator.inputs.count(number)
+    return {
+        position: limits.STATE.refusal(f"{describe(subgraph.tensors[number])} is not private to it")
+        for number, positions in users.items()
+        if all_of_them or number in visible or len(positions) > 1
+        for position in positions
+    }
+
+
 class SubgraphImporter:
-    def __init__(self, subgraph: Subgraph, index: int, on_cpu: Mapping[int, Refusal]) -> None:
-        self.subgraph, self.index, self.on_cpu = subgraph, index, on_cpu
-        self.scope = Scope(subgraph)
+    """`first_position` numbers the operators of an excerpt. Without `resources`, their operators stay on the CPU."""
+
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        index: int,
+        on_cpu: Mapping[int, Refusal],
+        first_position: int = 0,
+        resources: Resources | None = None,
+    ) -> None:
+        self.subgraph, self.index, self.first_position, self.resources = subgraph, index, first_position, resources
+        self.on_cpu = {**shared_variables(subgraph, False), **(resources.refusals if resources else {}), **on_cpu}
+        self.scope, self.islands = Scope(subgraph), Islands()
         self.nodes: list[Op | Foreign] = []
+        self.optional: set[Foreign] = set()  # Float operators that go if only tables read their results.
+        self.states: dict[int, State] = {}  # By the number of a variable tensor, or of a variable's first handle.
+        self.last_users: dict[int, int] = {}  # For each variable on the CPU, the last node that may write it.
 
     def run(self) -> Graph:
-        scope = self.scope
+        scope, tensors = self.scope, self.subgraph.tensors
         inputs = tuple(scope.value(number) for number in self.subgraph.inputs)
-        for position, operator in enumerate(self.subgraph.operators):
-            name = self.subgraph.tensors[operator.outputs[0]].name if operator.outputs else ""
-            call = Call(scope, operator, Origin(self.index, position, operator.kind, name))
-            refusal = self.on_cpu.get(position) or self.translate(call)
-            if refusal:
-                self.nodes.append(self.foreign(operator, call.origin, refusal))
-        outputs = tuple(scope.value(number) for number in self.subgraph.outputs)
-        return Graph(inputs, outputs, _needed(self.nodes, outputs, ()))
+        with np.errstate(all="ignore"):  # Tables cover inputs at which a function overflows or has no value.
+            for position, operator in enumerate(self.subgraph.operators):
+                name = tensors[operator.outputs[0]].name if operator.outputs else ""
+                call = Call(scope, operator, Origin(self.index, self.first_position + position, operator.kind, name))
+                if refusal := self.on_cpu.get(position):
+                    self.leave(call, refusal)
+                else:
+                    self.translate(call)
+        for number in dict.fromkeys(self.subgraph.outputs):
+            if tensors[number].is_variable and number not in self.subgraph.inputs:
+                self.expose(number)
+        outputs, states = tuple(scope.value(number) for number in self.subgraph.outputs), tuple(self.states.values())
+        return Graph(inputs, outputs, self.needed([*outputs, *(state.after for state in states)]), states)
 
-    def translate(self, call: Call) -> Refusal | None:
-        if refusal := self.screen(call):
-            return refusal
+    def translate(self, call: Call) -> None:
+        kind = call.operator.kind
         try:
-            results = RULES[call.operator.kind].translate(call)
-            self.define(call, [results] if isinstance(results, Value) else results)
+            if kind in RESOURCE_KINDS and not call.operator.is_custom:
+                self.access(call)
+            elif kind == "QUANTIZE" and (closed := self.islands.close(call)):
+                self.define(call, [closed])
+            elif refusal := self.screen(call):
+                is_island = refusal.limit in (limits.FLOAT, limits.FLOAT_EDGE) and self.islands.extend(call)
+                foreign = self.leave(call, refusal)
+                if is_island:
+                    self.optional.add(foreign)
+                    self.nodes += call.nodes
+            else:
+                results = RULES[kind].translate(call)
+                self.define(call, [results] if isinstance(results, Value) else results)
         except Refusal as late:
-            return late.with_traceback(None)
-        return None
+            self.leave(call, late.with_traceback(None))
+
+    def access(self, call: Call) -> None:
+        """An operator on a resource variable. The plan has left only those that need no CPU."""
+        if self.resources is None:
+            raise limits.STATE.refusal(f"it is in subgraph {self.index}")
+        if call.operator.kind in ("VAR_HANDLE", "CALL_ONCE"):
+            return
+        handle, like, initial = self.resources.variables[call.operator.inputs[0]]
+        if handle not in self.states:
+            before = Value(like.shape, like.dtype, self.subgraph.tensors[handle].name or like.name)
+            self.states[handle] = State(before, before, initial)
+        state = self.states[handle]
+        if call.operator.kind == "READ_VARIABLE":
+            self.define(call, [call.reshape(state.after, call.output().shape)])
+        else:
+            after = Value(like.shape, like.dtype)
+            call.define(after, call.input(1).value)
+            self.states[handle] = state._replace(after=after)
+            self.nodes += call.nodes
 
     def screen(self, call: Call) -> Refusal | None:
         """What keeps any kind of operator on the CPU."""
@@ -56,9 +125,9 @@ class SubgraphImporter:
         reads = () if operator.kind in _READS_ONLY_SHAPE else operator.inputs
         for number in reads + operator.outputs:
             tensor = tensors[number]
-            if number < 0 or tensor.type == "RESOURCE":
+            if number < 0:
                 continue
-            if tensor.dtype.kind not in "iub":
+            if tensor.dtype.kind not in "iub" or tensor.type == "RESOURCE":
                 limit = limits.FLOAT_EDGE if operator.kind in ("QUANTIZE", "DEQUANTIZE") else limits.FLOAT
                 return (limit if tensor.dtype.kind == "f" else limits.ELEMENT_TYPE).refusal(
                     f"it has {describe(tensor)}"
@@ -80,6 +149,9 @@ class SubgraphImporter:
             call.require_type(call.output(slot), value.dtype)
             if result.shape != value.shape and _without_ones(result) != _without_ones(value):
                 raise call.invalid(f"makes the shape {list(value.shape)} for {describe(call.output(slot).tensor)}")
+        for number in call.operator.inputs:
+            if number >= 0 and self.subgraph.tensors[number].is_variable and number not in call.updates:
+                raise limits.STATE.refusal(f"it reads the variable {describe(self.subgraph.tensors[number])}")
         if (folded := self.folded(call, values)) is not None:
             for number, result, data in zip(call.operator.outputs, results, folded):
                 self.scope.values[number] = replace(result, data=data.reshape(result.shape))
@@ -91,6 +163,8 @@ class SubgraphImporter:
             else:
                 call.define(result, value)
             self.scope.producers[number] = call
+        for number, after in call.updates.items():
+            self.states[number] = State(self.scope.value(number), after, _reset_value(self.scope, number))
         self.nodes += call.nodes
 
     def folded(self, call: Call, values: Sequence[Value]) -> list[Array] | None:
@@ -107,18 +181,43 @@ class SubgraphImporter:
         results = [data for value in values if (data := known.get(value, value.data)) is not None]
         return results if len(results) == len(values) else None
 
-    def foreign(self, operator: Operator, origin: Origin, refusal: Refusal) -> Foreign:
+    def leave(self, call: Call, refusal: Refusal) -> Foreign:
         """Variables that only the CPU uses are its own, like the file's constants."""
-        tensors, scope = self.subgraph.tensors, self.scope
-        inputs, results = (
-            tuple(
-                scope.value(number)
-                for number in numbers
-                if number >= 0 and not tensors[number].is_constant and not tensors[number].is_variable
-            )
-            for numbers in (operator.inputs, operator.outputs)
+        tensors, operator = self.subgraph.tensors, call.operator
+        hidden = {n for n in operator.inputs + operator.outputs if n < 0 or tensors[n].is_constant}
+        variables = [n for n in operator.inputs + operator.outputs if n >= 0 and tensors[n].is_variable]
+        self.last_users.update(dict.fromkeys(variables, len(self.nodes)))
+        inputs = (n for n in operator.inputs if n not in hidden and (n not in variables or n in self.subgraph.inputs))
+        results = (n for n in operator.outputs if n not in hidden and n not in variables)
+        foreign = Foreign(
+            tuple(map(self.scope.value, inputs)), tuple(map(self.scope.value, results)), call.origin, refusal
         )
-        return Foreign(inputs, results, origin, refusal)
+        self.nodes.append(foreign)
+        return foreign
+
+    def expose(self, number: int) -> None:
+        """Defines a variable tensor that is also an output."""
+        value = self.scope.value(number)
+        if number not in self.last_users:
+            self.states[number] = State(value, value, _reset_value(self.scope, number))
+            return
+        last = self.nodes[self.last_users[number]]
+        assert isinstance(last, Foreign)
+        self.nodes[self.last_users[number]] = replace(last, results=(*last.results, value))
+
+    def needed(self, results: Sequence[Value]) -> tuple[Op | Foreign, ...]:
+        """Drops what nothing reads, unless it may have side effects."""
+        live, kept = set(results), []
+        for node in reversed(self.nodes):
+            if not live.isdisjoint(node.results) or (isinstance(node, Foreign) and node not in self.optional):
+                live.update(node.inputs)
+                kept.append(node)
+        return tuple(reversed(kept))
+
+
+def _reset_value(scope: Scope, number: int) -> int:
+    tensor = scope.subgraph.tensors[number]
+    return int(tensor.quantisation.zero_points[0]) if tensor.quantisation and tensor.dtype == INT8 else 0
 
 
 def _needs_elements(operator: Operator, number: int) -> bool:
@@ -129,16 +228,3 @@ def _needs_elements(operator: Operator, number: int) -> bool:
 
 def _without_ones(value: Value) -> list[int]:
     return [size for size in value.shape if size != 1]
-
-
-def _needed(
-    nodes: Sequence[Op | Foreign], outputs: Sequence[Value], states: Sequence[State]
-) -> tuple[Op | Foreign, ...]:
-    """Drops the operations that nothing reads."""
-    live = {*outputs, *(state.after for state in states)}
-    kept = []
-    for node in reversed(nodes):
-        if isinstance(node, Foreign) or node.result in live:
-            live.update(node.inputs)
-            kept.append(node)
-    return tuple(reversed(kept))

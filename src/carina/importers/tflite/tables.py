@@ -6,11 +6,12 @@ from typing import Final
 
 import numpy as np
 
-from carina.importers.tflite import fixed_point
+from carina.graph.words import Word
 from carina.importers.tflite.call import Operand
-from carina.importers.tflite.fixed_point import high_product, saturated, shift_away
+from carina.importers.tflite.fixed_point import exponential, high_product, saturated, shift_away
 from carina.importers.tflite.limits import SCALE_RATIO
 from carina.importers.tflite.multipliers import nearest_each, product_ratio, scale_of, single
+from carina.importers.tflite.sequences import INT32_MAX, squashed_magnitude
 from carina.numerics.fixed_point import apply_scale
 from carina.numerics.types import INT16, INT64, Array, DType, value_range
 
@@ -76,7 +77,10 @@ def squashed(x: Operand, tanh: bool) -> Array:
     reals = 128 * np.tanh(inputs * 2.0 ** (-27 if tanh else -28))
     table = np.rint(reals)
     if (doubtful := np.abs(reals - table) > 0.5 - _SURE_MARGIN).any():
-        exact = (fixed_point.tanh if tanh else fixed_point.sigmoid)(inputs[doubtful], 4)
+        close = inputs[doubtful]
+        decay = Word.known(exponential(-np.abs(close), 4 + tanh))
+        upper = squashed_magnitude(decay, tanh, 31).data.astype(INT64)
+        exact = np.where(close > 0, upper, -upper if tanh else INT32_MAX - upper)
         table[doubtful] = shift_away(exact, 24) if tanh else shift_away(exact, 23) - 128
     table[centred >= radius], table[centred <= -radius] = 127, -128
     return stored(table, x.dtype)

@@ -1,0 +1,24 @@
+"""UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled over time."""
+
+from carina.graph.ir import Value
+from carina.importers.tflite.call import Call, imports
+from carina.importers.tflite.limits import LSTM_FORM, SCALE_RATIO
+from carina.importers.tflite.lstm.cell import CELL, HIDDEN, Cell
+from carina.importers.tflite.lstm.plain import PlainCell
+from carina.importers.tflite.lstm.variant import VariantCell, is_variant
+from carina.numerics.types import INT8, INT16
+
+
+@imports("UNIDIRECTIONAL_SEQUENCE_LSTM", types=(INT8, INT16), limits=(LSTM_FORM, SCALE_RATIO))
+def lstm(call: Call) -> Value:
+    cell: Cell = VariantCell(call) if is_variant(call) else PlainCell(call)
+    hidden, memory = (call.reshape(state.value, (1, 1, cell.batch, -1)) for state in (cell.hidden, cell.memory))
+    products, axis = cell.input_products(), 1 if cell.time_major else 2
+    outputs = []
+    for time in range(products.shape[axis]):
+        current = call.reshape(call.slice(products, axis, time, 1), (1, 1, cell.batch, -1))
+        hidden, memory = cell.step(current, hidden, memory)
+        outputs.append(hidden if cell.time_major else call.reshape(hidden, (1, cell.batch, 1, -1)))
+    call.update(HIDDEN, hidden)
+    call.update(CELL, memory)
+    return call.concat(outputs, axis)
