@@ -2,14 +2,50 @@
 
 import os
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Protocol, TypeAlias
 
-from carina.errors import FileError
+from carina.errors import FileError, InvalidInput, InvalidModel, InvalidStream, TooLarge
 from carina.formats.limits import MOST_FILE_BYTES, check_limit
 
 FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class HoldsData(Protocol):
+    @property
+    def data(self) -> bytes | memoryview: ...
+
+
+ModelSource: TypeAlias = FilePath | bytes | bytearray | memoryview | HoldsData
+
+
+def model_bytes(model: ModelSource) -> bytes:
+    """The file of a model given as a path, as bytes, or as the result of a compile."""
+    if isinstance(model, str | os.PathLike):
+        return read_file(model)
+    data = getattr(model, "data", model)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InvalidInput(f"a model is a path, bytes or the result of a compile, not {type(model).__name__}")
+    return bytes(data)
+
+
+def model_name(model: ModelSource) -> str:
+    """The file's name less its extension."""
+    if isinstance(model, str | os.PathLike):
+        return os.path.splitext(os.path.basename(model))[0]
+    return getattr(model, "name", "model")
+
+
+@contextmanager
+def naming(model: ModelSource) -> Iterator[None]:
+    """Puts the file's path in front of any complaint about its content."""
+    try:
+        yield
+    except (InvalidModel, InvalidStream, TooLarge) as error:
+        if isinstance(model, str | os.PathLike) and not error.args[0].startswith(os.fspath(model)):
+            error.args = (f"{os.fspath(model)}: {error.args[0]}",)
+        raise
 
 
 def read_file(path: FilePath, most_bytes: int = MOST_FILE_BYTES) -> bytes:

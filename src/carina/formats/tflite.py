@@ -138,7 +138,11 @@ def subgraph_fields(options: Any) -> list[str]:
     return [name for name in named if getattr(options, name) is not None]
 
 
-def enum_names(enum: type) -> dict[int, str]:
+def builtin_kinds() -> dict[int, str]:
+    return _enum_names(schema.BuiltinOperator)
+
+
+def _enum_names(enum: type) -> dict[int, str]:
     return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
 
 
@@ -158,7 +162,7 @@ class _Reader:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.root = Table.root(data)
-        self.type_names = enum_names(schema.TensorType)
+        self.type_names = _enum_names(schema.TensorType)
 
     def model(self) -> Model:
         root = self.root
@@ -169,7 +173,7 @@ class _Reader:
         check_limit("the model", sum(table.span(3, 4)[1] for table in subgraphs), "operators", MOST_OPERATORS)
         check_limit("the model", sum(table.span(0, 4)[1] for table in subgraphs), "tensors", MOST_TENSORS)
         check_limit("the model", root.span(4, 4)[1], "buffers", 2 * MOST_TENSORS)
-        kinds = enum_names(schema.BuiltinOperator)
+        kinds = builtin_kinds()
         self.codes = [_operator_code(table, kinds) for table in root.tables(1)]
         self.buffers = [self.appended(table, 1) if table.has(2) else table.blob(0) for table in root.tables(4)]
         metadata = tuple(

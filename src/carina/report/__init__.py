@@ -1,1 +1,1 @@
-"""What a compile tells its user."""
+"""What a user is told about a model, and the files that carry it."""
