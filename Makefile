@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell grep -rl --include='*.py' '^. cython:' src)
+
+.PHONY: demo test test-exhaustive lint benchmark clean
+
+demo: .venv/.built
+	$(BIN)/carina compile examples/keyword_cnn.tflite --accelerator-config ethos-u55-128 --output-dir output
+	$(BIN)/carina verify examples/keyword_cnn.tflite output/keyword_cnn_vela.tflite
+
+test: .venv/.developer
+	$(BIN)/pytest -q -n auto
+
+test-exhaustive: .venv/.developer
+	$(BIN)/pytest -q -n auto -m exhaustive
+
+lint: .venv/.developer
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+# Times an installed wheel, as users have it.
+benchmark: .venv/.developer
+	$(PYTHON) -m venv --clear build/benchmark
+	build/benchmark/bin/pip install -q . ethos-u-vela==5.2.0
+	build/benchmark/bin/python benchmarks/compile_time.py
+
+clean:
+	rm -rf .venv build output src/*.egg-info
+	find src -name '*.so' -delete
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q 'setuptools>=77' 'cython>=3.1'
+	$(BIN)/pip install -q --no-build-isolation -e .
+	touch $@ .venv/.built
+
+# A compiled module hides its source, so it is rebuilt whenever that changes.
+.venv/.built: $(SOURCES) | .venv/.installed
+	$(BIN)/python setup.py -q build_ext --inplace
+	touch $@
+
+.venv/.developer: pyproject.toml | .venv/.built
+	CARINA_COMPILE=nothing $(BIN)/pip install -q --no-build-isolation -e '.[dev]'
+	touch $@
