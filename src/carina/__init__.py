@@ -10,11 +10,15 @@ if TYPE_CHECKING:
     from carina.api import CompiledModel as CompiledModel
     from carina.api import compile as compile
     from carina.report.model import Report as Report
+    from carina.runtime.backend import Declined as Declined
+    from carina.runtime.delegate import delegate as delegate
     from carina.runtime.interpreter import Interpreter as Interpreter
+    from carina.runtime.verify import verify as verify
 
 # Each is imported when it is first used, so that a command pays only for what it needs.
 _HOMES = {
     "CompiledModel": "carina.api",
+    "Declined": "carina.runtime.backend",
     "Interpreter": "carina.runtime.interpreter",
     "Report": "carina.report.model",
     "compile": "carina.api",

@@ -14,6 +14,7 @@ from ai_edge_litert import interpreter as litert
 from tflite_micro.python.tflite_micro import runtime as micro
 
 from carina.formats.tflite import read_model
+from carina.formats.tflite_writer import write_model
 from carina.runtime.excerpt import excerpt
 from carina.runtime.samples import KINDS, sample
 
@@ -85,7 +86,8 @@ class Oracle:
         return []
 
     def _runner(self, subgraph, operator, values):
-        data, fed = excerpt(subgraph, operator)
+        alone, numbers = excerpt(subgraph.tensors, operator)
+        data, fed = write_model(alone), [numbers[place] for place in alone.subgraphs[0].inputs]
         tensors = [subgraph.tensors[number] for number in operator.inputs + operator.outputs if number >= 0]
         forms = tuple((t.type, t.shape, t.is_constant, t.quantisation and len(t.quantisation.scales)) for t in tensors)
         key = (operator.kind, repr(operator.options and vars(operator.options)), forms)

@@ -1,23 +1,19 @@
-"""One operator of a model, as a model of its own that another runtime can load."""
+"""One operator of a model, as a model of its own."""
 
-from carina.formats.tflite import Model, Operator, Subgraph
-from carina.formats.tflite_writer import write_model
+from collections.abc import Sequence
+
+from carina.formats.tflite import Model, Operator, Subgraph, Tensor
 
 
-def excerpt(subgraph: Subgraph, operator: Operator) -> tuple[bytes, tuple[int, ...]]:
-    """The file, and the tensors of `subgraph` that are its inputs. Constants and variables stay inside it."""
-    used = dict.fromkeys(n for n in (*operator.inputs, *operator.outputs, *operator.intermediates) if n >= 0)
+def excerpt(tensors: Sequence[Tensor], operator: Operator) -> tuple[Model, list[int]]:
+    """The model, and the old number of each of its tensors. Constants and variables are not among its inputs."""
+    used = [n for n in dict.fromkeys((*operator.inputs, *operator.outputs, *operator.intermediates)) if n >= 0]
     places = {-1: -1} | {number: place for place, number in enumerate(used)}
-    tensors = subgraph.tensors
-    fed = tuple(
-        number
-        for number in dict.fromkeys(operator.inputs)
-        if number >= 0 and not tensors[number].is_constant and not tensors[number].is_variable
-    )
-    inputs, outputs, intermediates, entries = (
+    inputs, outputs, intermediates = (
         tuple(places[number] for number in numbers)
-        for numbers in (operator.inputs, operator.outputs, operator.intermediates, fed)
+        for numbers in (operator.inputs, operator.outputs, operator.intermediates)
     )
+    kept = tuple(tensors[number] for number in used)
+    fed = tuple(p for p in dict.fromkeys(inputs) if p >= 0 and not (kept[p].is_constant or kept[p].is_variable))
     moved = operator._replace(inputs=inputs, outputs=outputs, intermediates=intermediates)
-    alone = Subgraph("", tuple(tensors[number] for number in used), entries, outputs, (moved,))
-    return write_model(Model((alone,))), fed
+    return Model((Subgraph("", kept, fed, outputs, (moved,)),)), used

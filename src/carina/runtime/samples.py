@@ -1,10 +1,12 @@
 """Generated inputs. Noise alone drives many networks to a constant output, so there are several kinds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Final, Protocol
 
 import numpy as np
 
+from carina.formats.tflite import Tensor
 from carina.numerics.types import Array, DType, Shape, value_range
 
 KINDS: Final = ("random", "minimum", "maximum", "smooth")
@@ -21,6 +23,22 @@ class Shaped(Protocol):
 def sample_inputs(tensors: Sequence[Shaped], seed: int = 0) -> dict[str, list[Array]]:
     """One set of inputs of each kind."""
     return {kind: sample(tensors, kind, seed) for kind in KINDS}
+
+
+def varied_samples(tensors: Sequence[Tensor]) -> Iterator[tuple[str, list[Array]]]:
+    """Without end: each kind, and then ever fainter inputs, which leave a classifier's softmax unsaturated."""
+    yield from sample_inputs(tensors).items()
+    for seed in count(1):
+        kind, divisor = ("random", "smooth")[seed % 2], 1 << (1, 3, 2, 4, 0, 6, 5)[seed % 7]
+        fed = [_faint(x, tensor, divisor) for x, tensor in zip(sample(tensors, kind, seed), tensors)]
+        yield f"{kind}, seed {seed}, 1/{divisor} of the range", fed
+
+
+def _faint(x: Array, tensor: Tensor, divisor: int) -> Array:
+    if x.dtype.kind not in "iu":
+        return x if x.dtype.kind == "b" else np.asarray(x / divisor, x.dtype)
+    zero = int(tensor.quantisation.zero_points[0]) if tensor.quantisation else 0
+    return np.asarray((x.astype(np.int32 if x.itemsize < 4 else np.int64) - zero) // divisor + zero).astype(x.dtype)
 
 
 def sample(tensors: Sequence[Shaped], kind: str = "random", seed: int = 0) -> list[Array]:

@@ -1,0 +1,80 @@
+"""The CPU back end: each quantised operator is imported as a Graph and evaluated, so it equals TFLite Micro."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from carina.graph.evaluate import Evaluator
+from carina.graph.functions import function_of
+from carina.graph.ir import Foreign, Graph, Op
+from carina.importers.tflite.subgraph import SubgraphImporter
+from carina.numerics.types import Array
+from carina.runtime.backend import Declined, Node, Runnable
+from carina.runtime.excerpt import excerpt
+from carina.runtime.float_lstm import SEQUENCE_LSTM, prepare_float_lstm
+from carina.runtime.quantisation import dequantise, is_quantised, quantise
+
+
+class Constants(list[Array]):
+    """A Runnable whose results are known already, so that later operators may treat them as constants."""
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Array]:
+        return self
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def prepare(self, node: Node) -> Runnable | Declined:
+        if isinstance(graph := node.operator.options, Graph):
+            return _runnable(graph, range(len(graph.inputs)), range(len(graph.inputs), len(node.operator.inputs)))
+        if node.kind == SEQUENCE_LSTM and node.outputs and node.outputs[0].type == "FLOAT32":
+            return prepare_float_lstm(node)
+        if (conversion := _conversion(node)) is not None:
+            return conversion
+        alone = excerpt(node.tensors, node.operator)[0].subgraphs[0]
+        graph = SubgraphImporter(alone, node.origin.subgraph, {}, node.origin.position).run()
+        for imported in graph.nodes:
+            if isinstance(imported, Foreign):
+                return Declined(imported.refusal.found)
+        operands = alone.operators[0].inputs
+        variables = [operands.index(state.before.tensor) for state in graph.states]
+        return _runnable(graph, [operands.index(place) for place in alone.inputs], variables)
+
+
+def _runnable(graph: Graph, fed: Sequence[int], variables: Sequence[int]) -> Runnable:
+    """`fed` and `variables` are where the graph's inputs and states stand among the operator's inputs."""
+    known = [value.data for value in graph.outputs if value.data is not None]
+    if len(known) == len(graph.outputs) and not graph.states:
+        return Constants(known)
+    op = graph.nodes[0] if len(graph.nodes) == len(fed) == 1 and not graph.states else None
+    if isinstance(op, Op) and (op.inputs, op.results) == (graph.inputs, graph.outputs):
+        function, position = function_of(op), fed[0]
+        return lambda inputs: (function(inputs[position]),)
+    evaluator = Evaluator(graph)
+    entries = [*zip(graph.inputs, fed), *zip((state.before for state in graph.states), variables)]
+
+    def run(inputs: list[Any]) -> list[Array]:
+        values = {value: inputs[position] for value, position in entries}
+        for state in graph.states:  # Copied, as a result may be a view of it.
+            values[state.before] = values[state.before].reshape(state.before.shape).copy()
+        results = evaluator.run(values)
+        for state, position in zip(graph.states, variables):
+            inputs[position][...] = results[state.after].reshape(inputs[position].shape)
+        return [results[value] for value in graph.outputs]
+
+    return run
+
+
+def _conversion(node: Node) -> Runnable | None:
+    """QUANTIZE from float32, or DEQUANTIZE to it."""
+    if len(node.inputs) != 1 or len(node.outputs) != 1:
+        return None
+    source, result = node.inputs[0], node.outputs[0]
+    if source is None or source.sparsity or math.prod(source.shape) != math.prod(result.shape):
+        return None
+    if node.kind == "QUANTIZE" and source.type == "FLOAT32" and is_quantised(result) and result.type != "INT4":
+        return lambda inputs: (quantise(inputs[0].reshape(result.shape), result),)
+    if node.kind == "DEQUANTIZE" and result.type == "FLOAT32" and is_quantised(source):
+        return lambda inputs: (dequantise(inputs[0], source).reshape(result.shape),)
+    return None

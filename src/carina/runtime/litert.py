@@ -1,0 +1,77 @@
+"""The back end of last resort: each operator on LiteRT's reference kernel, which is the nearest to the device's."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from carina.errors import InvalidInput
+from carina.formats.tflite import ETHOS_U
+from carina.formats.tflite_writer import write_model
+from carina.graph.ir import Graph
+from carina.numerics.types import Array
+from carina.runtime.backend import Declined, Node, Runnable
+from carina.runtime.excerpt import excerpt
+
+
+class LiteRtBackend:
+    name = "litert"
+
+    def prepare(self, node: Node) -> Runnable | Declined:
+        if node.kind == ETHOS_U or isinstance(node.operator.options, Graph):
+            return Declined("LiteRT has no such operator")
+        if opaque := [t.type for t in (*node.inputs, *node.outputs) if t and t.dtype.kind == "V" and not t.is_constant]:
+            return Declined(f"NumPy cannot hold its {opaque[0]} tensors")
+        try:
+            kernel = _Kernel(node)
+        except (RuntimeError, ValueError) as error:
+            return Declined(_first_line(error))
+        for declared, (shape, dtype) in zip(node.outputs, kernel.forms):
+            open_ended = not declared.shape or not shape or -1 in declared.shape_signature
+            if dtype != declared.dtype or not (open_ended or math.prod(shape) == math.prod(declared.shape)):
+                return Declined(f"it gives {dtype}{list(shape)}, not {declared.dtype}{list(declared.shape)}")
+        return kernel
+
+
+class _Kernel:
+    def __init__(self, node: Node) -> None:
+        from ai_edge_litert import interpreter as litert  # Slow to load, and most models do without it.
+
+        model, numbers = excerpt(node.tensors, node.operator)
+        self._origin, alone = node.origin, model.subgraphs[0]
+        self._interpreter = litert.Interpreter(
+            model_content=write_model(model), experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+        )
+        self._interpreter.allocate_tensors()
+        operands = {
+            place: node.operator.inputs.index(numbers[place]) for place in alone.operators[0].inputs if place >= 0
+        }
+        self._fed = [(place, operands[place]) for place in alone.inputs]
+        self._variables = [pair for pair in operands.items() if alone.tensors[pair[0]].is_variable]
+        self._shapes = {place: alone.tensors[place].shape for place in alone.inputs}
+        self._outputs = alone.outputs
+        self.forms = [
+            (tuple(d["shape"].tolist()), np.dtype(d["dtype"])) for d in self._interpreter.get_output_details()
+        ]
+
+    def __call__(self, inputs: list[Any]) -> list[Array]:
+        interpreter = self._interpreter
+        try:
+            if resized := {place: inputs[i].shape for place, i in self._fed if inputs[i].shape != self._shapes[place]}:
+                for place, shape in resized.items():
+                    interpreter.resize_tensor_input(place, shape)
+                self._shapes |= resized
+                interpreter.allocate_tensors()
+            for place, position in self._fed + self._variables:
+                interpreter.set_tensor(place, inputs[position])
+            interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            raise InvalidInput(f"{self._origin} failed in LiteRT: {_first_line(error)}") from None
+        for place, position in self._variables:
+            inputs[position][...] = interpreter.get_tensor(place)
+        return [interpreter.get_tensor(place) for place in self._outputs]
+
+
+def _first_line(error: Exception) -> str:
+    """Without LiteRT's own number for the node, which is always 0 here."""
+    return str(error).split("Node number")[0].strip().partition("\n")[0] or "LiteRT gave no reason"

@@ -1,0 +1,256 @@
+"""carina.verify: runs a source model and anyone's compiled file side by side, and checks the streams for hazards."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from carina.errors import InvalidInput, InvalidModel, InvalidStream, VerificationFailed
+from carina.formats.compiled import OFFSETS_METADATA, CompiledFile, compiled_file
+from carina.formats.disk import ModelSource, model_bytes, naming
+from carina.formats.tflite import Subgraph, Tensor
+from carina.formats.tflite_edit import with_integer_io
+from carina.numerics.types import UINT8, Array
+from carina.runtime.backend import Node, node_at
+from carina.runtime.blame import Evidence, first_culprit
+from carina.runtime.feeding import arranged, checked, described, input_names
+from carina.runtime.loading import load
+from carina.runtime.samples import varied_samples
+from carina.runtime.session import Session
+from carina.simulator.hazards import find_hazards
+
+_LEAST_RUNS: Final = 5
+_MOST_RUNS: Final = 32
+_ELEMENTS_FOR_RUNS: Final = 50_000_000  # Small models get more inputs, up to about a second of work.
+_MOST_LISTED_HAZARDS: Final = 8
+
+
+class Verification(NamedTuple):
+    runs: int
+    tensors: int  # Compared in each run: the outputs, and every other source tensor that the compiled file still has.
+    streams: int
+    unproven: tuple[str, ...]  # Features in the streams whose behaviour on the hardware is not confirmed.
+
+
+def verify(
+    source: ModelSource, compiled: ModelSource, inputs: Iterable[Any] | None = None, *, quantise: bool = False
+) -> Verification:
+    """Raises VerificationFailed unless the compiled model is exact and free of hazards.
+
+    `inputs` holds one item for each run, in any form that `Interpreter.run` takes as one argument. Without it, the
+    inputs are generated. State carries over from one run to the next.
+    """
+    return Verifier(source, compiled).verify(inputs, quantise)
+
+
+class Verifier:
+    def __init__(self, source: ModelSource, compiled: ModelSource) -> None:
+        with naming(source):
+            original = load(model_bytes(source))
+        with naming(compiled):
+            file = load(model_bytes(compiled))
+        if original.calls and not file.calls:
+            raise InvalidModel("the first model is compiled and the second is not", help="give the source first")
+        if not _is_compiled(file):
+            raise InvalidModel("the second model has not been compiled, so there is nothing to verify")
+        if _edge_kinds(original).count("f") > _edge_kinds(file).count("f"):
+            original = compiled_file(with_integer_io(original.model))
+        _check_interface(original.model.subgraphs[0], file.model.subgraphs[0])
+        with naming(source):
+            self._source = Session(original)
+        with naming(compiled):
+            self._compiled = Session(file)
+        self._main, other = original.model.subgraphs[0], file.model.subgraphs[0]
+        self.inputs = [self._main.tensors[number] for number in self._main.inputs]
+        self.input_names = input_names(original.model, 0)
+        self._pairs = _same_tensors(self._main, other)
+        self._entries = [(0, 0, "")]
+        theirs = {each.key: each.subgraph for each in file.model.signatures}
+        for key, index, _, _ in original.model.signatures:
+            if index and key in theirs:
+                _check_interface(original.model.subgraphs[index], file.model.subgraphs[theirs[key]])
+                self._entries.append((index, theirs[key], f" to signature {key!r}"))
+
+    def verify(self, inputs: Iterable[Any] | None = None, quantise: bool = False) -> Verification:
+        faults, unproven = self._hazards()
+        try:
+            runs, difference = self._compare(inputs, quantise)
+        except InvalidStream as error:
+            runs, difference = 0, [f"the compiled model cannot run: {error}"]
+        if faults:
+            count = f"the compiled model has {len(faults)} hazard{'s' * (len(faults) > 1)}"
+            raise VerificationFailed(count, *faults[:_MOST_LISTED_HAZARDS], *difference)
+        if difference:
+            raise VerificationFailed(*difference)
+        tensors = len({*self._pairs.values(), *self._main.outputs})
+        return Verification(runs, tensors, len(self._compiled.npu.segments), tuple(unproven))
+
+    def _hazards(self) -> tuple[list[str], list[str]]:
+        faults, unproven = list[str](), list[str]()
+        for segment in self._compiled.npu.segments:
+            sizes = {region: len(memory) for region, memory in segment.regions.items()}
+            where = f"NPU operator {segment.origin.position}"
+            where += f" of subgraph {segment.origin.subgraph}" if segment.origin.subgraph else ""
+            for hazard in find_hazards(segment.stream, segment.npu, sizes, segment.given):
+                (faults if hazard.is_fault else unproven).append(f"{where}, {hazard}")
+        return faults, unproven
+
+    def _compare(self, inputs: Iterable[Any] | None, quantise: bool) -> tuple[int, list[str]]:
+        runs = 0
+        for runs, (entry, label, fed) in enumerate(self._runs(inputs, quantise), 1):
+            snapshots = self._source.snapshot(), self._compiled.snapshot()
+            if wrong := self._first_difference(entry, fed, runs):
+                number, found, expected = wrong
+                tensor = self._source.model.subgraphs[entry[0]].tensors[number]
+                details = [_difference(tensor, found, expected)]
+                if not entry[0]:
+                    self._source.restore(snapshots[0])
+                    self._compiled.restore(snapshots[1])
+                    details += self._culprit(fed, number, runs)
+                return runs, [f"the compiled model differs from its source on {label}{entry[2]}", *details]
+        if not runs:
+            raise InvalidInput("there are no inputs to verify with")
+        return runs, []
+
+    def _runs(
+        self, inputs: Iterable[Any] | None, quantise: bool
+    ) -> Iterator[tuple[tuple[int, int, str], str, list[Array]]]:
+        if inputs is not None:
+            whole = isinstance(inputs, dict) or (
+                isinstance(inputs, np.ndarray) and inputs.shape == self.inputs[0].shape
+            )
+            for number, item in enumerate([inputs] if whole else inputs):
+                given = zip(arranged([item], self.inputs, self.input_names), self.inputs)
+                yield self._entries[0], f"input {number}", [checked(*pair, "input", quantise) for pair in given]
+            return
+        for entry in self._entries:
+            subgraph = self._source.model.subgraphs[entry[0]]
+            elements = sum(math.prod(tensor.shape) for tensor in subgraph.tensors) + 50_000 * len(subgraph.operators)
+            count = min(max(_ELEMENTS_FOR_RUNS // max(elements, 1), _LEAST_RUNS), _MOST_RUNS)
+            for kind, fed in islice(varied_samples([subgraph.tensors[number] for number in subgraph.inputs]), count):
+                yield entry, f"a generated input ({kind})", fed
+
+    def _first_difference(
+        self, entry: tuple[int, int, str], fed: list[Array], seed: int
+    ) -> tuple[int, Array, Array] | None:
+        """A source tensor's number, what the compiled model has for it, and what it should have."""
+        expected, found = dict[int, Array](), dict[int, Array]()
+        wanted = set(self._pairs.values())
+        right = _watched(self._source, entry[0], fed, lambda n, x: n in wanted and expected.setdefault(n, x.copy()))
+        outputs = self._run_compiled(entry[1], fed, seed, lambda n, x: found.setdefault(n, x.copy()))
+        inner = [(number, x, expected[number]) for number, x in found.items() if number in expected]
+        for number, ours, theirs in inner + list(zip(self._source.model.subgraphs[entry[0]].outputs, outputs, right)):
+            if not _equal(ours, theirs):
+                return number, ours, theirs
+        return None
+
+    def _run_compiled(
+        self, index: int, fed: list[Array], seed: int, see: Callable[[int, Array], object]
+    ) -> list[Array]:
+        """`see` gets the tensors that the source has too, by their numbers there."""
+        session = self._compiled
+        subgraph, snapshot = session.model.subgraphs[index], session.snapshot()
+        noise = np.random.default_rng(seed).integers(256, size=4099, dtype=UINT8)
+        for memory in (session.arena.memory, session.arena.fast):  # So that no stale byte can pass for a result.
+            memory[...] = np.resize(noise, len(memory))
+        session.restore(snapshot)
+        given = [_recast(x, subgraph.tensors[number]) for x, number in zip(fed, subgraph.inputs)]
+        return _watched(session, index, given, lambda n, x: n in self._pairs and see(self._pairs[n], x))
+
+    def _culprit(self, fed: list[Array], wrong: int, seed: int) -> list[str]:
+        evidence, found, right = Evidence(), dict[int, Array](), set[int]()
+        for segment in self._compiled.npu.segments:
+            segment.observe = evidence.observe
+        self._run_compiled(0, fed, seed, lambda number, x: found.setdefault(number, x.copy()))
+
+        def judge(number: int, x: Array) -> None:
+            if _equal(found[number], x) if number in found else evidence.shows(x):
+                right.add(number)
+
+        _watched(self._source, 0, fed, judge)
+        if (position := first_culprit(self._main, wrong, right)) is None:
+            return []
+        return [
+            f"the first source operator that differs is {node_at(0, self._main, position, self._main.tensors).origin}"
+        ]
+
+
+def _watched(session: Session, index: int, fed: list[Array], see: Callable[[int, Array], object]) -> list[Array]:
+    """Runs a subgraph, and shows `see` each tensor that the main one writes."""
+
+    def watch(node: Node, results: Sequence[Array], seconds: float) -> None:
+        for number, result in zip(node.operator.outputs, results if node.origin.subgraph == 0 else ()):
+            see(number, result)
+
+    return session.run(index, fed, watch)
+
+
+def _is_compiled(file: CompiledFile) -> bool:
+    """A compiler that could put nothing on the NPU still plans the memory."""
+    return bool(file.calls) or any(entry.name == OFFSETS_METADATA for entry in file.model.metadata)
+
+
+def _edge_kinds(file: CompiledFile) -> list[str]:
+    main = file.model.subgraphs[0]
+    return [main.tensors[number].dtype.kind for number in main.inputs + main.outputs]
+
+
+def _check_interface(source: Subgraph, compiled: Subgraph) -> None:
+    """Raw files keep only each tensor's size and element size."""
+    for role, ours, theirs in (
+        ("inputs", source.inputs, compiled.inputs),
+        ("outputs", source.outputs, compiled.outputs),
+    ):
+        sides = [source.tensors[n] for n in ours], [compiled.tensors[n] for n in theirs]
+        if len({tuple((tensor.size_bytes, tensor.dtype.itemsize) for tensor in side) for side in sides}) > 1:
+            listed = [", ".join(described(tensor.dtype, tensor.shape) for tensor in side) for side in sides]
+            raise VerificationFailed(
+                "the compiled model was not made from this source",
+                f"the source's {role} are {listed[0]}; the compiled model's are {listed[1]}",
+            )
+
+
+def _same_tensors(source: Subgraph, compiled: Subgraph) -> dict[int, int]:
+    """By its number in the compiled subgraph, the source's number for each computed tensor that both hold."""
+
+    def keyed(subgraph: Subgraph) -> dict[tuple[object, ...], int]:
+        names = Counter(tensor.name for tensor in subgraph.tensors)
+        return {
+            (
+                tensor.name,
+                tensor.shape,
+                tensor.type,
+                *(part.tobytes() for part in (tensor.quantisation or ())[:2]),
+            ): number
+            for operator in subgraph.operators
+            for number in operator.outputs
+            if (tensor := subgraph.tensors[number]).name and names[tensor.name] == 1
+            if not tensor.is_variable and tensor.type != "RESOURCE"
+        }
+
+    originals = keyed(source)
+    return {number: originals[key] for key, number in keyed(compiled).items() if key in originals}
+
+
+def _recast(x: Array, like: Tensor | Array) -> Array:
+    return np.ascontiguousarray(x).reshape(-1).view(like.dtype).reshape(like.shape)
+
+
+def _equal(found: Array, expected: Array) -> bool:
+    return found.tobytes() == expected.tobytes()
+
+
+def _difference(tensor: Tensor, found: Array, expected: Array) -> str:
+    if found.nbytes != expected.nbytes:
+        return f"tensor {tensor.name!r} has the shape {list(found.shape)}, not {list(expected.shape)}"
+    found = _recast(found, expected)
+    wrong = found != expected
+    first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
+    largest = np.abs(found[wrong].astype(np.float64) - expected[wrong]).max(initial=0)
+    return (
+        f"tensor {tensor.name!r}: {wrong.sum():,} of {wrong.size:,} elements differ, by up to {largest:g}; "
+        f"element {list(first)} is {found[first]}, not {expected[first]}"
+    )
