@@ -47,7 +47,7 @@ def weight_order(job: Job, macs: int) -> tuple[int, ...]:
         block_inputs = step = (64 if wide else 128) if sparse else dense_inputs
         lane, tap_group, strides = 16 if sparse else 8, 1, (1, 1)
     tile = min(rows.taps, TILE_EXTENT // rows.dilation), min(columns.taps, TILE_EXTENT // columns.dilation)
-    block = min(job.block.channels, round_up(job.output.shape[2], microblock))
+    block = min(job.block.channels, round_up(job.shape[2], microblock))
     if _shape(job)[3] <= step and tile == (rows.taps, columns.taps) and block % microblock == 0:
         block = microblock  # One pass over the microblocks, so it does not matter where blocks end.
     kernel = rows.taps, columns.taps, *tile, *strides, spacer, tap_group
@@ -118,7 +118,7 @@ def encode_scales(job: Job, scales: ChannelScales) -> tuple[bytes, ...]:
 def decode_scales(job: Job, streams: Sequence[bytes]) -> ChannelScales:
     if len(streams) != 1:
         raise InvalidStream(f"an operation that takes one scale stream has {len(streams)}")
-    return unpack_records(streams[0], _record(job), job.output.shape[2])
+    return unpack_records(streams[0], _record(job), job.shape[2])
 
 
 def _record(job: Job) -> RecordLayout:
@@ -127,7 +127,7 @@ def _record(job: Job) -> RecordLayout:
 
 def _shape(job: Job) -> Shape:
     inputs = 1 if job.operation is Operation.DEPTHWISE else job.input.shape[2]
-    return job.output.shape[2], job.window.rows.taps, job.window.columns.taps, inputs
+    return job.shape[2], job.window.rows.taps, job.window.columns.taps, inputs
 
 
 def _fast_turn(job: Job, macs: int) -> int:

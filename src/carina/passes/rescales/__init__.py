@@ -1,0 +1,30 @@
+"""TOSA spells one quantised operator as several, with 32-bit tensors between them. This puts them together again."""
+
+from carina.graph.ir import Graph, Op
+from carina.graph.ops import Rescale, Unary, UnaryKind
+from carina.passes.rescales.consumers import with_narrow_operands
+from carina.passes.rescales.producers import fuse_bias, fuse_into_producer
+from carina.passes.rescales.wrapping import without_wrapping
+from carina.passes.rescales.writer import Writer
+
+
+def fuse_rescales(graph: Graph) -> Graph:
+    """Must run before lowering, which has no 64-bit products to wrap."""
+    if not any(isinstance(node, Op) and node.result.dtype.itemsize >= 4 for node in graph.nodes):
+        return graph
+    writer = Writer(graph)
+    for node in graph.nodes:
+        if not isinstance(node, Op):
+            writer.append(node)
+        elif isinstance(node, Unary) and node.kind is UnaryKind.WRAP:
+            for op in without_wrapping(node, writer):
+                _add(op, writer)
+        else:
+            for op in with_narrow_operands(node, writer):
+                _add(op, writer)
+    return writer.finish()
+
+
+def _add(op: Op, writer: Writer) -> None:
+    if not (fuse_into_producer(op, writer) if isinstance(op, Rescale) else fuse_bias(op, writer)):
+        writer.append(op)
