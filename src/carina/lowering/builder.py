@@ -1,10 +1,12 @@
 """Where each Value is, and the steps so far. Rules ask it for views, and it copies only when no view will do."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Final, TypeAlias, TypeVar
 
 import numpy as np
 
+from carina.errors import Refusal
 from carina.graph.build import GraphBuilder
 from carina.graph.ir import Op, Origin, Value
 from carina.kernels.ir import Buffer, Strided
@@ -28,6 +30,8 @@ from carina.program.arithmetic import Arithmetic
 from carina.targets.family import Npu
 
 T = TypeVar("T")
+
+_CLEAR_GAIN: Final = 1.05  # An unusual form also limits the scheduler, in ways that its estimate does not show.
 
 # A rule gives where its result is; or a Value that it has defined in `builder.graph`, in simpler operations; or
 # None, to leave the operation to an expansion.
@@ -132,16 +136,19 @@ class KernelBuilder:
         strides = tuple([new if old else 0 for old, new in zip(place.strides, target.strides)])
         return target._replace(shape=place.shape, strides=strides)
 
-    def cheapest(self, key: Hashable, forms: Iterable[Callable[[], T]], cycles: Callable[[list[Step]], float]) -> T:
-        """Emits the quickest of several ways to do one thing, the first if they tie. Equal keys choose alike."""
-        forms = list(forms)
+    def cheapest(
+        self, key: Hashable, forms: Sequence[Callable[[], None]], cycles: Callable[[list[Step]], float]
+    ) -> None:
+        """Emits the first of several forms, unless another is clearly quicker. Equal keys choose alike."""
 
         def trial(index: int) -> float:
             kept, self.steps = self.steps, []
             try:
                 forms[index]()
-                return cycles(self.steps)
+                return cycles(self.steps) * (_CLEAR_GAIN if index else 1)
+            except Refusal:
+                return math.inf
             finally:
                 self.steps = kept
 
-        return forms[self.once(key, lambda: min(range(len(forms)), key=trial)) if len(forms) > 1 else 0]()
+        forms[self.once(key, lambda: min(range(len(forms)), key=trial)) if len(forms) > 1 else 0]()

@@ -12,8 +12,8 @@ from carina.graph.ops import Conv, Pad, TransposeConv
 from carina.kernels.ir import ChannelScales, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
-from carina.lowering.folding import convolve
-from carina.lowering.sliding import Filter, allocate_image
+from carina.lowering.folding import convolve, convolve_vectors
+from carina.lowering.sliding import Filter, Sweep, allocate_image
 from carina.lowering.stages import check_type, hardware_scales, holds, magnitude, storing, through_int32
 from carina.lowering.strided import (
     factors,
@@ -49,7 +49,10 @@ def lower_conv(op: Conv, builder: KernelBuilder) -> Strided | Value:
     last = len(source.shape) - 1
     for part, inputs, outputs in _groups(what, 1 if depthwise else groups, builder):
         views = sliced(source, last, inputs), sliced(target, last, outputs)
-        convolve(builder, part, *views, None if pointwise else op.window)
+        if pointwise:
+            convolve_vectors(builder, part, *views)
+        else:
+            convolve(builder, Sweep(part, *views, op.window))
     return target
 
 
@@ -86,7 +89,7 @@ def lower_transpose_conv(op: TransposeConv, builder: KernelBuilder) -> Strided |
         window = Window(
             row_phase.axis.fitted(x.shape[1], part.shape[1]), column_phase.axis.fitted(x.shape[2], part.shape[2])
         )
-        convolve(builder, what.repeated(len(columns), builder)._replace(weights=own), source, part, window)
+        convolve(builder, Sweep(what.repeated(len(columns), builder)._replace(weights=own), source, part, window))
     return target
 
 

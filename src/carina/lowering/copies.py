@@ -34,7 +34,7 @@ def kernels_of(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> It
         yield from form.kernels()
 
 
-def estimated_cycles(steps: list[Step], builder: KernelBuilder) -> float:
+def estimated_cycles(builder: KernelBuilder, steps: list[Step]) -> float:
     kernels = [
         kernel
         for step in steps

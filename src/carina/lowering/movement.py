@@ -101,6 +101,9 @@ def lower_pad(op: Pad, builder: KernelBuilder) -> Strided:
 
 def padded(builder: KernelBuilder, x: Strided, before: tuple[int, ...], shape: tuple[int, ...], value: int) -> Strided:
     target = inner = builder.allocate(shape, x.dtype, x)
+    if not all(x.shape):
+        fill(builder, target, value, None)
+        return target
     borders = []
     for axis, (start, size) in enumerate(zip(before, x.shape)):
         sides = range(start), range(start + size, shape[axis])
@@ -112,12 +115,12 @@ def padded(builder: KernelBuilder, x: Strided, before: tuple[int, ...], shape: t
     return target
 
 
-def fill(builder: KernelBuilder, target: Strided, value: int, near: Strided) -> None:
+def fill(builder: KernelBuilder, target: Strided, value: int, near: Strided | None) -> None:
     """Sets every element. The NPU must read something, and `near`, with a clamp, is quicker to read than flash."""
     dtype, shape = target.dtype, target.shape
-    count = math.prod(ceil_div(size, most) for size, most in zip(shape, near.shape))
+    count = math.prod(map(ceil_div, shape, near.shape)) if near else 0
     small = math.prod(shape) * dtype.itemsize <= _SMALL_FILL_BYTES
-    if dtype.char in "bBh" and near.buffer.data is None and count <= (1 if small else _MOST_FILL_PIECES):
+    if near and dtype.char in "bBh" and near.buffer.data is None and count <= (1 if small else _MOST_FILL_PIECES):
         for starts in product(*[range(0, size, most) for size, most in zip(shape, near.shape)]):
             source, piece = near, target
             for axis, start in enumerate(starts):

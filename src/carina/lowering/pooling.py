@@ -9,7 +9,7 @@ from carina.graph.ir import Value
 from carina.graph.ops import Conv, Fold, Pool, Reduce
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
-from carina.lowering.sliding import Filter, allocate_image, apply_to_vectors, slide
+from carina.lowering.sliding import Filter, Sweep, allocate_image, apply_to_vectors, oriented, slide
 from carina.lowering.stages import check_type, holds, magnitude, scaling, through_int32, widened
 from carina.lowering.strided import sliced
 from carina.numerics.scaling import Stage
@@ -55,7 +55,8 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
     most, channels = builder.capabilities.most_side, range(x.shape[3])
     for start in channels[::most]:
         part = channels[start : start + most]
-        slide(builder, Filter(_OPERATIONS[fold], arithmetic), sliced(source, 3, part), sliced(target, 3, part), window)
+        sweep = Sweep(Filter(_OPERATIONS[fold], arithmetic), sliced(source, 3, part), sliced(target, 3, part), window)
+        slide(builder, oriented(builder, sweep))
     return target
 
 

@@ -45,6 +45,15 @@ def _repeated_scales(scales: ChannelScales, pixels: int) -> ChannelScales:
     return ChannelScales(*[np.tile(field, pixels) for field in scales])
 
 
+class Sweep(NamedTuple):
+    """A filter and where it slides. The source and the target are [batch, rows, columns, channels]."""
+
+    what: Filter
+    source: Strided
+    target: Strided
+    window: Window
+
+
 def allocate_image(builder: KernelBuilder, source: Strided, shape: Shape, dtype: DType) -> Strided:
     """The result of sliding over `source`, with its rows and columns in the same order."""
     swapped = _is_swapped(source, shape, builder)
@@ -64,28 +73,29 @@ def apply_to_vectors(builder: KernelBuilder, what: Filter, source: Strided, targ
             )
 
 
-def slide(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
-    """Both are [batch, rows, columns, channels]."""
+def oriented(builder: KernelBuilder, sweep: Sweep) -> Sweep:
+    return _swapped(builder, sweep) if _is_swapped(sweep.source, sweep.target.shape, builder) else sweep
+
+
+def slide(builder: KernelBuilder, sweep: Sweep) -> None:
     capabilities = builder.capabilities
-    if _is_swapped(source, target.shape, builder):
-        what, source, target, window = _swapped(builder, what, source, target, window)
-    source, target = _stacked(source, target, window)
+    what, source, target, window = sweep = _stacked(sweep)
     _, height, width, _ = source.shape
     rows = shares(window.rows, height, target.shape[1], capabilities, skips=True)
     columns = shares(window.columns, width, target.shape[2], capabilities)
     if rows is None or columns is None:
-        slide(builder, what, *_padding_written(builder, what, source, target, window))
+        slide(builder, _padding_written(builder, sweep))
         return
     strides_too_far = max(window.rows.stride, window.columns.stride) > capabilities.most_stride
     counts_padding = what.operation is Operation.AVERAGE_POOL and window.is_padded
     if strides_too_far and len(rows) * len(columns) > _MOST_STRIDE_SHARES and not counts_padding:
-        _slide_gathered(builder, what, *_padding_written(builder, what, source, target, window))
+        _slide_gathered(builder, _padding_written(builder, sweep))
         return
     check_kernel_count(len(rows) * len(columns) * source.shape[0])
     for row, column in product(rows, columns):
         part = sliced(sliced(source, 1, row.inputs), 2, column.inputs)
         result = sliced(sliced(target, 1, row.outputs), 2, column.outputs)
-        _emit(builder, _trimmed(builder, what, row, column), part, result, Window(row.axis, column.axis))
+        _emit(builder, Sweep(_trimmed(builder, what, row, column), part, result, Window(row.axis, column.axis)))
 
 
 def _is_swapped(source: Strided, shape: Shape, builder: KernelBuilder) -> bool:
@@ -96,24 +106,28 @@ def _is_swapped(source: Strided, shape: Shape, builder: KernelBuilder) -> bool:
     return batch == 1 and shape[2] == 1 < shape[1] and builder.capabilities.microblock[1] > 1
 
 
-def _swapped(
-    builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window
-) -> tuple[Filter, Strided, Strided, Window]:
+def _swapped(builder: KernelBuilder, sweep: Sweep) -> Sweep:
+    what, source, target, window = sweep
     if what.weights is not None:
         what = what._replace(weights=builder.derived(_transposed, what.weights))
-    return what, permuted(source, _SWAP), permuted(target, _SWAP), Window(window.columns, window.rows)
+    return Sweep(what, permuted(source, _SWAP), permuted(target, _SWAP), Window(window.columns, window.rows))
 
 
-def _stacked(source: Strided, target: Strided, window: Window) -> tuple[Strided, Strided]:
+def _stacked(sweep: Sweep) -> Sweep:
     """Makes the batch one taller image, where no window reaches from one image into the next."""
+    _, source, target, (rows, _) = sweep
     batch, height, *rest = source.shape
-    rows = window.rows
-    if batch > 1 and not (rows.before or rows.after) and height == target.shape[1] * rows.stride:
+    if (
+        batch > 1
+        and not (rows.before or rows.after)
+        and height == target.shape[1] * rows.stride
+        and rows.extent <= rows.stride
+    ):
         images = reshaped(source, (1, batch * height, *rest))
         results = reshaped(target, (1, batch * target.shape[1], *target.shape[2:]))
         if images and results:
-            return images, results
-    return source, target
+            return sweep._replace(source=images, target=results)
+    return sweep
 
 
 def _trimmed(builder: KernelBuilder, what: Filter, row: Share, column: Share) -> Filter:
@@ -131,7 +145,8 @@ def _transposed(weights: Array) -> Array:
     return weights.transpose(_SWAP).copy()
 
 
-def _emit(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
+def _emit(builder: KernelBuilder, sweep: Sweep) -> None:
+    what, source, target, window = sweep
     capabilities = builder.capabilities
     most_rows, most_area = capabilities.most_pool_rows, capabilities.most_pool_area
     if what.operation in WEIGHTED:
@@ -140,7 +155,7 @@ def _emit(builder: KernelBuilder, what: Filter, source: Strided, target: Strided
     if min(height, width) > most_rows or height * width > most_area:
         raise limits.WINDOW.refusal(f"its window is {height} by {width}")
     if height > most_rows:
-        what, source, target, window = _swapped(builder, what, source, target, window)
+        what, source, target, window = _swapped(builder, sweep)
     if window == POINT:
         apply_to_vectors(builder, what, source, target)
         return
@@ -153,15 +168,14 @@ def _emit(builder: KernelBuilder, what: Filter, source: Strided, target: Strided
         builder.steps.append(kernel)
 
 
-def _padding_written(
-    builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window
-) -> tuple[Strided, Strided, Window]:
+def _padding_written(builder: KernelBuilder, sweep: Sweep) -> Sweep:
     """A copy of the input that holds its padding, so that the window needs none."""
+    what, source, target, window = sweep
     if what.operation is Operation.AVERAGE_POOL and window.is_padded:
         raise limits.WINDOW.refusal("some of its windows hold nothing but padding")
     value = value_range(source.dtype)[0] if what.operation is Operation.MAX_POOL else what.arithmetic.input_zero
     source, window = with_padding(builder, source, target.shape, window, value)
-    return source, target, window
+    return Sweep(what, source, target, window)
 
 
 def with_padding(
@@ -172,16 +186,15 @@ def with_padding(
     for index, axis in enumerate(window, 1):
         sizes[index] = (shape[index] - 1) * axis.stride + axis.extent
         wanted = range(source.shape[index])[max(0, -axis.before) : max(0, sizes[index] - axis.before)]
-        if not wanted:
-            raise limits.WINDOW.refusal("its windows hold nothing but padding")
-        source, before[index] = sliced(source, index, wanted), max(0, axis.before)
+        source, before[index] = sliced(source, index, wanted), min(max(0, axis.before), sizes[index])
     if tuple(sizes) != source.shape:
         source = padded(builder, source, tuple(before), tuple(sizes), value)
     return source, Window(*[Axis(*axis[:3]) for axis in window])
 
 
-def _slide_gathered(builder: KernelBuilder, what: Filter, source: Strided, target: Strided, window: Window) -> None:
+def _slide_gathered(builder: KernelBuilder, sweep: Sweep) -> None:
     """For strides beyond the NPU's: copies each window to a place of its own."""
+    what, source, target, window = sweep
     batch, rows, columns, _ = target.shape
     (height, row_stride, row_dilation, *_), (width, column_stride, column_dilation, *_) = window
     image, row, column, item = source.strides
@@ -203,5 +216,5 @@ def _slide_gathered(builder: KernelBuilder, what: Filter, source: Strided, targe
     if weights is not None:
         what = what._replace(weights=builder.derived(np.reshape, weights, (len(weights), taps, 1, -1)))
     results = builder.allocate((1, 1, count, target.shape[3]), target.dtype)
-    slide(builder, what, gathered, results, Window(rows=Axis(taps)))
+    slide(builder, Sweep(what, gathered, results, Window(rows=Axis(taps))))
     builder.copy(refined(results, target.shape), target)
