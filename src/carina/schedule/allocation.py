@@ -12,6 +12,7 @@ import cython
 import numpy as np
 
 from carina.numerics.types import Array
+from carina.schedule.stacking import Stack
 
 ITEM = cython.declare(cython.int, 0)
 BEGIN = cython.declare(cython.int, 1)
@@ -23,6 +24,7 @@ NEVER = cython.declare(cython.longlong, 1 << 60)
 
 class Allocation(NamedTuple):
     addresses: Array
+    heights: Array  # For each item, the size that the items above and below it force.
     size_bytes: int
     bound_bytes: int  # The most that is live at once.
 
@@ -98,191 +100,24 @@ def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_
 
     The search stops at `enough_bytes`, at the bound, or after `effort` steps, so its result is reproducible.
     """
-    addresses = np.zeros(len(sizes), np.int64)
+    addresses, heights = np.zeros((2, len(sizes)), np.int64)
     if not len(slabs):
-        return Allocation(addresses, 0, 0)
+        return Allocation(addresses, heights, 0, 0)
     items, starts = np.unique(slabs[:, ITEM], return_index=True)
-    sizes, alignments = sizes[items], alignments[items]
-    bound = int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes.max()))
-    bound = (bound + 15) & -16
-    packer = _Packer(slabs, np.append(starts, len(slabs)), sizes, alignments)
+    sizes = sizes[items]
+    bound = (int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes.max())) + 15) & -16
+    stack = Stack(_distances(slabs, np.append(starts, len(slabs))), sizes, alignments[items])
     begins = slabs[starts, BEGIN]
     lives = np.maximum.reduceat(slabs[:, END], starts) - begins
-    largest_first = np.lexsort((begins, -sizes))
-    longest_first = np.lexsort((begins, -sizes * lives))
-    low, high = np.zeros(len(items), np.int64), high[items].astype(np.int64)
-
     goal = max(bound, enough_bytes)
-    for order, sides in ((largest_first, low), (longest_first, low), (largest_first, high), (longest_first, high)):
-        packer.consider(order, sides, goal)
-        if packer.best_top <= goal:
-            break
-    else:
-        packer.improve(goal, effort // 2)
-        floor = goal
-        for _ in range(4):
-            if packer.best_top - floor <= max(16, floor // 400):
-                break
-            middle = (floor + packer.best_top) // 32 * 16
-            packer.improve(middle, effort // 8)
-            if packer.best_top > middle:
-                floor = middle
-    addresses[items] = packer.best_addresses
-    return Allocation(addresses, (packer.best_top + 15) & -16, bound)
-
-
-@cython.final
-@cython.cclass
-class _Packer:
-    """Places items in order, each as near to its end of the memory as it fits, and climbs over orders and ends."""
-
-    count: cython.Py_ssize_t
-    sizes = cython.declare("long long[::1]")
-    alignments = cython.declare("long long[::1]")
-    starts = cython.declare("long long[::1]")  # Each item's first row in `rivals`.
-    rivals = cython.declare("long long[:, ::1]")  # (rival, how far above it we must start, or else how far below)
-    order = cython.declare("long long[::1]")
-    sides = cython.declare("long long[::1]")
-    addresses = cython.declare("long long[::1]")
-    bars = cython.declare("long long[:, ::1]")  # The open ranges of addresses that one item may not take.
-    spilling = cython.declare("long long[::1]")  # The items that passed the goal in the last packing.
-    spilled: cython.Py_ssize_t
-    excess: cython.longlong
-    seed: cython.ulonglong
-    best_top = cython.declare(cython.longlong, visibility="readonly")
-    best_addresses = cython.declare(object, visibility="readonly")
-
-    def __init__(self, slabs: Array, starts: Array, sizes: Array, alignments: Array) -> None:
-        self.count, self.sizes, self.alignments = len(sizes), sizes, alignments
-        pairs = _distances(slabs, starts)
-        both = np.concatenate([pairs, pairs[:, [1, 0, 3, 2]]])
-        both = both[np.argsort(both[:, 0], kind="stable")]
-        self.starts = np.searchsorted(both[:, 0], np.arange(len(sizes) + 1)).astype(np.int64)
-        self.rivals = np.ascontiguousarray(both[:, 1:])
-        self.order, self.sides, self.addresses, self.spilling = np.zeros((4, len(sizes)), np.int64)
-        self.bars = np.zeros((len(sizes), 2), np.int64)
-        self.seed, self.best_top, self.excess = 1, NEVER, NEVER
-
-    def consider(self, order: Array, sides: Array, goal: int) -> None:
-        """Makes this order and these ends the start of the climb, if they pass the goal by less."""
-        before = np.array(self.order), np.array(self.sides)
-        self.order, self.sides = order.astype(np.int64), sides.copy()
-        excess: cython.longlong = self._pack(goal)
-        if excess < self.excess:
-            self.excess = excess
-        else:
-            self.order, self.sides = before
-
-    @cython.locals(culprits="long long[::1]", order="long long[::1]", sides="long long[::1]")
-    def improve(self, goal: cython.longlong, effort: cython.longlong) -> None:
-        culprits, order, sides = np.zeros((3, self.count), np.int64)
-        blamed: cython.Py_ssize_t = 0
-        kept: cython.longlong = NEVER
-        work: cython.longlong = self.rivals.shape[0] + 4 * self.count
-        index: cython.Py_ssize_t
-        for _ in range(min(effort // work, 60 * self.count) + 1):
-            excess: cython.longlong = self._pack(goal)
-            if not excess:
-                return
-            # Now and then a worse packing is kept too, to leave a dead end.
-            if excess <= kept or not self._random(64):
-                kept, blamed = excess, self.spilled
-                for index in range(self.count):
-                    order[index], sides[index] = self.order[index], self.sides[index]
-                    culprits[index] = self.spilling[index]
-            else:
-                for index in range(self.count):
-                    self.order[index], self.sides[index] = order[index], sides[index]
-            culprit: cython.longlong = culprits[self._random(blamed)]
-            for _change in range(1 + self._random(3)):
-                self._disturb(culprit)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def _random(self, count: cython.longlong) -> cython.longlong:
-        self.seed = self.seed * cython.cast(cython.ulonglong, 6364136223846793005) + 1
-        drawn: cython.longlong = self.seed >> 33
-        return drawn % count
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def _neighbour(self, item: cython.longlong) -> cython.longlong:
-        count: cython.longlong = self.starts[item + 1] - self.starts[item]
-        return self.rivals[self.starts[item] + self._random(count), 0] if count else item
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def _disturb(self, item: cython.longlong) -> cython.void:
-        """Moves an item near the culprit to the other end, or to another turn."""
-        for _ in range(self._random(4)):
-            item = self._neighbour(item)
-        choice: cython.longlong = self._random(4)
-        if choice < 2:
-            self.sides[item] ^= 1
-        if choice:
-            rival: cython.longlong = self._neighbour(item)
-            here: cython.Py_ssize_t = 0
-            there: cython.Py_ssize_t = 0
-            while self.order[here] != item:
-                here += 1
-            while self.order[there] != rival:
-                there += 1
-            direction: cython.int = 1 if there > here else -1
-            while here != there:
-                self.order[here] = self.order[here + direction]
-                here += direction
-            self.order[there] = item
-
-    @cython.cfunc
-    def _pack(self, goal: cython.longlong) -> cython.longlong:
-        """Places every item, and gives the sum of the bytes by which they pass the goal."""
-        excess: cython.longlong = 0
-        top: cython.longlong = 0
-        turn: cython.Py_ssize_t
-        self.spilled = 0
-        for turn in range(self.count):
-            self.addresses[turn] = -1
-        for turn in range(self.count):
-            item: cython.longlong = self.order[turn]
-            self.addresses[item] = self._fit(item, goal)
-            end: cython.longlong = self.addresses[item] + self.sizes[item]
-            top = max(top, end)
-            if end > goal:
-                excess += end - goal
-                self.spilling[self.spilled] = item
-                self.spilled += 1
-        if top < self.best_top:
-            self.best_top, self.best_addresses = top, np.array(self.addresses)
-        return excess
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def _fit(self, item: cython.longlong, goal: cython.longlong) -> cython.longlong:
-        count: cython.Py_ssize_t = 0
-        row: cython.Py_ssize_t
-        for row in range(self.starts[item], self.starts[item + 1]):
-            rival: cython.longlong = self.addresses[self.rivals[row, 0]]
-            if rival >= 0:
-                place: cython.Py_ssize_t = count
-                bar: cython.longlong = rival - self.rivals[row, 2]
-                while place and self.bars[place - 1, 0] > bar:
-                    self.bars[place, 0], self.bars[place, 1] = self.bars[place - 1, 0], self.bars[place - 1, 1]
-                    place -= 1
-                self.bars[place, 0], self.bars[place, 1] = bar, rival + self.rivals[row, 1]
-                count += 1
-        mask: cython.longlong = self.alignments[item] - 1
-        most: cython.longlong = (goal - self.sizes[item]) & ~mask
-        address: cython.longlong = 0
-        highest: cython.longlong = -1
-        for row in range(count):
-            if address <= self.bars[row, 0]:
-                if not self.sides[item] or address > most:
-                    return address if highest < 0 else highest
-                highest = min(most, self.bars[row, 0] & ~mask)
-            address = max(address, (self.bars[row, 1] + mask) & ~mask)
-        if self.sides[item] and address <= most:
-            return most
-        return address if highest < 0 else highest
+    for sides in (np.zeros(len(items), np.int64), high[items]):
+        for weights in (sizes, sizes * lives):
+            if stack.top > goal:
+                stack.greedy(np.lexsort((begins, -weights)).astype(np.int64), sides, goal)
+    if stack.top > goal:
+        stack.improve(goal, effort)
+    addresses[items], heights[items] = stack.addresses, stack.heights()
+    return Allocation(addresses, heights, (stack.top + 15) & -16, bound)
 
 
 @cython.locals(slabs="long long[:, ::1]", starts="long long[::1]", order="long long[::1]", pairs="long long[:, ::1]")
