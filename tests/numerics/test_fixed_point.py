@@ -92,4 +92,4 @@ def test_tanh_and_sigmoid_give_the_hardware_examples():
     values = np.array([1000, 12288, -12288, 10**7, -(10**7)])
     assert activations.squash(values, tanh=False).tolist() == [17051, 23956, 8812, 32767, 1]
     assert activations.squash(values, tanh=True).tolist() == [2661, 24956, -24956, 32767, -32767]
-    assert activations._sigmoid_table().sum() == 15_670_629
+    assert activations.sigmoid_table().sum() == 15_670_629

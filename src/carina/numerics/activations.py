@@ -13,7 +13,7 @@ _SUM_FRACTION_BITS: Final = 19
 
 
 @cache
-def _sigmoid_table() -> Array:
+def sigmoid_table() -> Array:
     """Each entry is moved by half the error that interpolating makes midway to the next."""
     curve = 65536 / (1 + np.exp(-np.arange(511) / 48))
     table = np.round(curve[:-1:2] - ((curve[:-1:2] + curve[2::2]) / 2 - curve[1::2]) / 2)
@@ -22,7 +22,7 @@ def _sigmoid_table() -> Array:
 
 def squash(values: Array, tanh: bool) -> Array:
     """The int16 tanh or sigmoid, in units of 1/32768, of values in units of 1/12288."""
-    table, bits = _sigmoid_table(), 8 if tanh else 9
+    table, bits = sigmoid_table(), 8 if tanh else 9
     magnitude = np.abs(np.clip(values.astype(INT64), -(1 << 20), 1 << 20))
     index = np.minimum(magnitude >> bits, 254)
     y = (table[index] << bits) + (magnitude & ((1 << bits) - 1)) * (table[index + 1] - table[index])

@@ -69,6 +69,10 @@ class Target(NamedTuple):
 
 def npu_for(accelerator: Accelerator) -> Npu:
     # Imported here, as each family builds on this module.
+    if accelerator.product == "u85":
+        from carina.targets.u85.npu import U85
+
+        return U85(accelerator)
     from carina.targets.u55.npu import U55
 
     return U55(accelerator)

@@ -21,7 +21,7 @@ _FIRST_REGISTER: Final = 0x100  # Short commands below this start work, as does 
 _BRANCH: Final = LONG | 0x100
 
 
-def _commands(words: bytes) -> Iterator[tuple[int, int, int]]:
+def split_commands(words: bytes) -> Iterator[tuple[int, int, int]]:
     """For each command: the words up to its end, its code and its bits."""
     if len(words) % 4:
         raise InvalidStream(f"the command stream has {len(words)} bytes, which is not a whole number of words")
@@ -39,7 +39,7 @@ def _commands(words: bytes) -> Iterator[tuple[int, int, int]]:
 def disassemble(words: bytes, table: Mapping[int, Register]) -> list[str]:
     """A line for each command, after its byte offset."""
     lines, start = [], 0
-    for end, code, bits in _commands(words):
+    for end, code, bits in split_commands(words):
         text = table[code].describe(bits) if code in table else f"unknown command {code:#06x} {bits:#x}"
         lines.append(f"{4 * start:#08x}  {text}")
         start = end
@@ -57,7 +57,6 @@ class Reader:
     def __init__(self, table: Mapping[int, Register], address_bits: int) -> None:
         self._table, self._address_bits = table, address_bits
         self.held: dict[int, int] = {}
-        self.words_read = 0
         self._maps: dict[Register, Memo[FeatureMap]] = {
             registers.region: Memo(self, registers.placement) for registers in (common.IFM, common.IFM2, common.OFM)
         }
@@ -73,11 +72,10 @@ class Reader:
         commands: list[Command] = []
         counts: list[int] = []
         held, table, counted = self.held, self._table, 0
-        for end, code, bits in _commands(words):
+        for end, code, bits in split_commands(words):
             if code >= _FIRST_REGISTER and code != _BRANCH and code in table:
                 held[code] = bits
                 continue
-            self.words_read = end
             try:
                 if code == common.STOP.code:
                     if 4 * end != len(words):
@@ -161,10 +159,9 @@ class Reader:
     def streams(self, region: Register, decoders: Sequence[tuple[Register, Register]]) -> tuple[Span, ...]:
         """The weights or scales of each decoder, without the idle decoders at the end."""
         value = self.value
-        spans = [Span(value(region), value(base), value(length)) for base, length in decoders]
-        while len(spans) > 1 and not spans[-1].size_bytes:
-            spans.pop()
-        return tuple(spans)
+        while len(decoders) > 1 and not value(decoders[-1][1]):
+            decoders = decoders[:-1]
+        return tuple([Span(value(region), value(base), value(length)) for base, length in decoders])
 
 
 class Memo(Generic[_T]):
