@@ -12,6 +12,13 @@ from carina.numerics.types import Array
 Runnable: TypeAlias = Callable[[list[Any]], Sequence[Array]]
 
 
+class Constants(list[Array]):
+    """A Runnable whose results are known already, so that later operators may treat them as constants."""
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Array]:
+        return self
+
+
 class Declined(NamedTuple):
     reason: str
 

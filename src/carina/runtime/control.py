@@ -8,7 +8,7 @@ import numpy as np
 from carina.errors import InvalidModel
 from carina.formats.tflite import Model, Tensor
 from carina.numerics.types import INT32, Array
-from carina.runtime.backend import Node, Runnable
+from carina.runtime.backend import Constants, Node, Runnable
 from carina.runtime.quantisation import initial_state
 
 _OPTIONS: Final = {"WHILE": "WhileOptionsT", "IF": "IfOptionsT", "CALL_ONCE": "CallOnceOptionsT"}
@@ -28,9 +28,12 @@ class Control:
     def reset(self) -> None:
         self.variables.clear()
         self._initialised.clear()
-        for operator in self._model.subgraphs[0].operators:  # Now, so that state can be read and set before a run.
+        # Now, so that state can be read and set before a run; but not past a use of it, which Vela can put first.
+        for operator in self._model.subgraphs[0].operators:
             if operator.kind == "CALL_ONCE":
                 self._call_once(operator.options.initSubgraphIndex)
+            elif operator.kind in KINDS and operator.kind != "VAR_HANDLE":
+                break
 
     def prepare(self, node: Node) -> Runnable:
         kind, options = node.kind, node.operator.options
@@ -61,8 +64,7 @@ class Control:
             )
             if (container, name) not in self.names:
                 self.names.append((container, name))
-            handle = [np.full(outputs[0].shape, self.names.index((container, name)), INT32)]
-            return lambda _: handle
+            return Constants([np.full(outputs[0].shape, self.names.index((container, name)), INT32)])
         if inputs[0].type not in ("RESOURCE", "INT32") or inputs[0].size_bytes != 4:
             raise InvalidModel(f"{node.origin} needs a variable's handle as its first input")
         return self._assign if kind == "ASSIGN_VARIABLE" else lambda values: self._read(values[0].item(), outputs[0])

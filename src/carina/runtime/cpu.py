@@ -9,17 +9,10 @@ from carina.graph.functions import function_of
 from carina.graph.ir import Foreign, Graph, Op
 from carina.importers.tflite.subgraph import SubgraphImporter
 from carina.numerics.types import Array
-from carina.runtime.backend import Declined, Node, Runnable
+from carina.runtime.backend import Constants, Declined, Node, Runnable
 from carina.runtime.excerpt import excerpt
 from carina.runtime.float_lstm import SEQUENCE_LSTM, prepare_float_lstm
 from carina.runtime.quantisation import dequantise, is_quantised, quantise
-
-
-class Constants(list[Array]):
-    """A Runnable whose results are known already, so that later operators may treat them as constants."""
-
-    def __call__(self, inputs: list[Any]) -> Sequence[Array]:
-        return self
 
 
 class CpuBackend:

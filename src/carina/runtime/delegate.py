@@ -2,19 +2,19 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from carina.errors import CarinaError, InvalidConfig, InvalidInput, Unsupported
-from carina.formats.compiled import read_compiled
+from carina.formats.compiled import REGION_INPUTS, read_compiled
 from carina.formats.disk import ModelSource, model_bytes
-from carina.formats.tflite import ETHOS_U, Subgraph, Tensor
+from carina.formats.tflite import ETHOS_U, Model, Subgraph, Tensor
 from carina.numerics.types import Array
 from carina.runtime import control
 from carina.runtime import litert_abi as abi
-from carina.runtime.backend import Backend, Node, Runnable, node_at
+from carina.runtime.backend import Backend, Constants, Node, Runnable, node_at
 from carina.runtime.cpu import CpuBackend
 from carina.runtime.litert import LiteRtBackend
 from carina.runtime.npu import Arena, NpuBackend
@@ -54,17 +54,20 @@ class _Kernel(NamedTuple):
     steps: list[tuple[Node, Runnable]]
     inputs: list[int]
     outputs: tuple[int, ...]
-    constants: dict[int, Array | None]
+    held: dict[int, Array | None]  # Constants, and the places in the arena of what the NPU writes.
 
 
 class _Attachment:
-    """The delegate of one interpreter. LiteRT keeps control flow, resource variables and float operators."""
+    """The delegate of one interpreter. LiteRT keeps control flow, float operators and those that only it has."""
 
     def __init__(self, data: bytes, preserve_tensors: bool) -> None:
         file = read_compiled(data)
         self._subgraphs, self._preserve_tensors = file.model.subgraphs, preserve_tensors
-        backends: list[Backend] = [NpuBackend(Arena(file)), CpuBackend(), LiteRtBackend()]
+        self._arena = Arena(file)
+        backends: list[Backend] = [NpuBackend(self._arena), CpuBackend(), LiteRtBackend()]
         self._claims = [_claim(index, subgraph, backends) for index, subgraph in enumerate(self._subgraphs)]
+        if file.calls:
+            self._claim_resources(file.model)
         self._waiting, self._current = list(range(len(self._subgraphs))), 0
         self._kernels: list[_Kernel] = []
         self._registration = abi.Registration(
@@ -77,6 +80,28 @@ class _Attachment:
         )
         self.native = abi.Delegate(prepare=_callback(self._take_over), flags=abi.ALLOW_DYNAMIC_TENSORS)
 
+    def _claim_resources(self, model: Model) -> None:
+        """Vela may read a variable before it is first assigned, which TFLite Micro allows and LiteRT does not."""
+        operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
+        called = [op for caller in operators for index in caller.callees for op in model.subgraphs[index].operators]
+        if any(op.callees and op.kind != "CALL_ONCE" for op in operators) or any(
+            op.kind not in control.KINDS for op in called
+        ):
+            return
+        resources = control.Control(model, self._initialise)
+        for index, subgraph in enumerate(model.subgraphs):
+            for position, operator in enumerate(subgraph.operators):
+                if operator.kind in control.KINDS:
+                    node = node_at(index, subgraph, position, subgraph.tensors)
+                    self._claims[index][position] = node, resources.prepare(node)
+
+    def _initialise(self, index: int, inputs: Sequence[Array]) -> list[Array]:
+        slots = [tensor.data for tensor in self._subgraphs[index].tensors]
+        for _, (node, run) in sorted(self._claims[index].items()):
+            for number, result in zip(node.operator.outputs, run([slots[n] for n in node.operator.inputs])):
+                slots[number] = result
+        return []
+
     def _take_over(self, context: abi.Context, native: int) -> None:
         """LiteRT calls this for each subgraph, in order."""
         index = next((index for index in self._waiting if _matches(context, self._subgraphs[index])), None)
@@ -86,32 +111,41 @@ class _Attachment:
                 help="use carina.Interpreter, or ai-edge-litert 2.4; list this delegate before any other",
             )
         self._waiting.remove(index)
-        self._current = index
-        for operator in self._subgraphs[index].operators:
-            for number in operator.inputs[1:4] if operator.kind == ETHOS_U else ():
-                if not self._subgraphs[index].tensors[number].is_constant:
-                    # Nothing writes the scratch tensors, and LiteRT refuses such an input unless it is empty.
-                    scratch = abi.tensor_at(context, number)
-                    scratch.bytes = 0
-                    if scratch.dims[0]:
-                        scratch.dims[1] = 0
-        positions = list(self._claims[index])
-        for group in [[position] for position in positions] if self._preserve_tensors else [positions]:
+        self._current, subgraph = index, self._subgraphs[index]
+        positions = sorted(self._claims[index])
+        compiled = [operator for operator in subgraph.operators if operator.kind == ETHOS_U]
+        for number in {number for operator in compiled for number in operator.inputs[1:REGION_INPUTS]}:
+            if not subgraph.tensors[number].is_constant:
+                _empty(abi.tensor_at(context, number))
+        if compiled:
+            _keep_order(context)
+        for group in [[position] for position in positions] if self._preserve_tensors and not compiled else [positions]:
             if group and context.replace_nodes(
                 ctypes.addressof(context), self._registration, abi.int_array(group), native
             ):
                 raise Unsupported("LiteRT would not hand over the operators")
+        if compiled:
+            _keep_order(context)
 
     def _init(self, context: int, parameters: int, length: int) -> int:
         given, tensors = abi.DelegateParams.from_address(parameters), self._subgraphs[self._current].tensors
         steps = [self._claims[self._current][position] for position in sorted(abi.integers(given.nodes))]
-        regions = {number for node, _ in steps if node.kind == ETHOS_U for number in node.operator.inputs[:4]}
+        regions = {
+            number for node, _ in steps if node.kind == ETHOS_U for number in node.operator.inputs[:REGION_INPUTS]
+        }
         reads = {number for node, _ in steps for number in node.operator.inputs}
-        constants = {
+        held = {
             n: tensors[n].data if n >= 0 else None for n in reads if n < 0 or n in regions or tensors[n].is_constant
         }
-        inputs = [n for n in reads - constants.keys() if tensors[n].is_variable or n in abi.integers(given.inputs)]
-        self._kernels.append(_Kernel(tensors, steps, inputs, abi.integers(given.outputs), constants))
+        homes, operators = self._arena.homes[self._current], self._subgraphs[self._current].operators
+        written = {number for operator in operators if operator.kind == ETHOS_U for number in operator.outputs}
+        held |= {number: homes[number] for number in reads & written & homes.keys() if not tensors[number].is_variable}
+        for node, run in self._claims[self._current].values():
+            if isinstance(run, Constants):
+                held.update(zip(node.operator.outputs, run))
+        outputs = tuple(number for number in abi.integers(given.outputs) if tensors[number].type != "RESOURCE")
+        inputs = [n for n in reads - held.keys() if tensors[n].is_variable or n in abi.integers(given.inputs)]
+        self._kernels.append(_Kernel(tensors, steps, inputs, outputs, held))
         return len(self._kernels)
 
     def _kernel(self, node: int) -> _Kernel:
@@ -129,16 +163,16 @@ class _Attachment:
                 )
 
     def _invoke(self, context: abi.Context, node: int) -> None:
-        tensors, steps, inputs, outputs, constants = self._kernel(node)
-        slots = constants | {number: _memory(context, number, tensors[number]) for number in inputs}
+        tensors, steps, inputs, outputs, held = self._kernel(node)
+        slots: dict[int, Any] = held | {number: _memory(context, number, tensors[number]) for number in inputs}
         for source, run in steps:
             results = run([slots[number] for number in source.operator.inputs])
-            # The simulator's results lie in its arena, and a view of a variable would change with it.
-            fleeting = source.kind == ETHOS_U or any(tensor and tensor.is_variable for tensor in source.inputs)
+            # A result may be a view of an input, and the arena and variables change.
+            fleeting = len(self._arena.memory) or any(tensor and tensor.is_variable for tensor in source.inputs)
             for number, result in zip(source.operator.outputs, results):
-                slots[number] = (result.copy() if fleeting else result).reshape(tensors[number].shape)
+                slots[number] = result.copy() if fleeting and source.kind != ETHOS_U else result
         for number in outputs:
-            _memory(context, number, tensors[number])[...] = slots[number]
+            _memory(context, number, tensors[number])[...] = np.reshape(slots[number], tensors[number].shape)
 
 
 def _claim(index: int, subgraph: Subgraph, backends: list[Backend]) -> dict[int, tuple[Node, Runnable]]:
@@ -168,15 +202,25 @@ def _matches(context: abi.Context, subgraph: Subgraph) -> bool:
             return False
     if any(abi.integers(found.dims) != tensor.shape for found, tensor in known):
         return False
-    address, plan = ctypes.addressof(context), abi.IntArray()
-    if context.get_execution_plan(address, plan) or abi.integers(plan) != tuple(range(len(operators))):
-        return False
-    node, registration = ctypes.POINTER(abi.Node)(), ctypes.c_void_p()
-    return all(
-        not context.get_node(address, position, node, registration)
-        and (abi.integers(node[0].inputs), abi.integers(node[0].outputs)) == (operator.inputs, operator.outputs)
-        for position, operator in enumerate(operators)
+    nodes = abi.planned_nodes(context)
+    return list(nodes) == list(range(len(operators))) and all(
+        (abi.integers(node.inputs), abi.integers(node.outputs)) == (operator.inputs, operator.outputs)
+        and (not operator.is_custom or node.custom_options_bytes == len(operator.custom_options))
+        for node, operator in zip(nodes.values(), operators)
     )
+
+
+def _keep_order(context: abi.Context) -> None:
+    """NPU operators pass data through the arena unseen, and its plan holds for only one order."""
+    for node in abi.planned_nodes(context).values():
+        node.has_side_effect = True
+
+
+def _empty(scratch: abi.Tensor) -> None:
+    """Nothing writes a scratch tensor, and LiteRT refuses such an input unless it is empty."""
+    scratch.bytes = 0
+    if scratch.dims[0]:
+        scratch.dims[1] = 0
 
 
 def _memory(context: abi.Context, number: int, tensor: Tensor) -> Array:

@@ -44,6 +44,11 @@ class Node(Structure):
         ("intermediates", IntArray),
         ("temporaries", IntArray),
         ("user_data", c_void_p),
+        ("builtin_data", c_void_p),
+        ("custom_options", c_void_p),
+        ("custom_options_bytes", c_int),
+        ("delegate", c_void_p),
+        ("has_side_effect", c_bool),
     )
 
 
@@ -97,6 +102,16 @@ def integers(array: Any) -> tuple[int, ...]:
 
 def int_array(values: Sequence[int]) -> Any:
     return (c_int * (1 + len(values)))(len(values), *values)
+
+
+def planned_nodes(context: Context) -> dict[int, Node]:
+    """By number, in the order in which they run."""
+    address, plan, nodes = ctypes.addressof(context), IntArray(), {}
+    node, registration = POINTER(Node)(), c_void_p()
+    for number in () if context.get_execution_plan(address, plan) else integers(plan):
+        if context.get_node(address, number, node, registration) == OK:
+            nodes[number] = Node.from_address(ctypes.addressof(node.contents))
+    return nodes
 
 
 def tensor_at(context: Context, number: int) -> Tensor:

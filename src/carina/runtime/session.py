@@ -13,8 +13,8 @@ from carina.formats.tflite import Tensor
 from carina.graph.ir import Origin
 from carina.numerics.types import Array
 from carina.runtime import control
-from carina.runtime.backend import Backend, Declined, Node, Placement, Runnable, node_at
-from carina.runtime.cpu import Constants, CpuBackend
+from carina.runtime.backend import Backend, Constants, Declined, Node, Placement, Runnable, node_at
+from carina.runtime.cpu import CpuBackend
 from carina.runtime.litert import LiteRtBackend
 from carina.runtime.npu import Arena, NpuBackend
 from carina.runtime.quantisation import initial_state

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -14,10 +14,13 @@ from carina.formats.disk import ModelSource, model_bytes, naming
 from carina.formats.tflite import Subgraph, Tensor
 from carina.formats.tflite_edit import with_integer_io
 from carina.numerics.types import UINT8, Array
+from carina.program.commands import FAST_SCRATCH, SCRATCH, Span, Wait
+from carina.program.footprint import Accesses
 from carina.runtime.backend import Node, node_at
 from carina.runtime.blame import Evidence, first_culprit
 from carina.runtime.feeding import arranged, checked, described, input_names
 from carina.runtime.loading import load
+from carina.runtime.npu import Segment
 from carina.runtime.samples import varied_samples
 from carina.runtime.session import Session
 from carina.simulator.hazards import find_hazards
@@ -90,11 +93,11 @@ class Verifier:
 
     def _hazards(self) -> tuple[list[str], list[str]]:
         faults, unproven = list[str](), list[str]()
-        for segment in self._compiled.npu.segments:
+        for segment, written in _written_before(self._compiled):
             sizes = {region: len(memory) for region, memory in segment.regions.items()}
             where = f"NPU operator {segment.origin.position}"
             where += f" of subgraph {segment.origin.subgraph}" if segment.origin.subgraph else ""
-            for hazard in find_hazards(segment.stream, segment.npu, sizes, segment.given):
+            for hazard in find_hazards(segment.stream, segment.npu, sizes, written):
                 (faults if hazard.is_fault else unproven).append(f"{where}, {hazard}")
         return faults, unproven
 
@@ -139,8 +142,8 @@ class Verifier:
         """A source tensor's number, what the compiled model has for it, and what it should have."""
         expected, found = dict[int, Array](), dict[int, Array]()
         wanted = set(self._pairs.values())
-        right = _watched(self._source, entry[0], fed, lambda n, x: n in wanted and expected.setdefault(n, x.copy()))
-        outputs = self._run_compiled(entry[1], fed, seed, lambda n, x: found.setdefault(n, x.copy()))
+        right = _watched(self._source, entry[0], fed, expected.__setitem__, wanted)
+        outputs = self._run_compiled(entry[1], fed, seed, found.__setitem__)
         inner = [(number, x, expected[number]) for number, x in found.items() if number in expected]
         for number, ours, theirs in inner + list(zip(self._source.model.subgraphs[entry[0]].outputs, outputs, right)):
             if not _equal(ours, theirs):
@@ -158,19 +161,19 @@ class Verifier:
             memory[...] = np.resize(noise, len(memory))
         session.restore(snapshot)
         given = [_recast(x, subgraph.tensors[number]) for x, number in zip(fed, subgraph.inputs)]
-        return _watched(session, index, given, lambda n, x: n in self._pairs and see(self._pairs[n], x))
+        return _watched(session, index, given, lambda number, x: see(self._pairs[number], x), self._pairs)
 
     def _culprit(self, fed: list[Array], wrong: int, seed: int) -> list[str]:
         evidence, found, right = Evidence(), dict[int, Array](), set[int]()
         for segment in self._compiled.npu.segments:
             segment.observe = evidence.observe
-        self._run_compiled(0, fed, seed, lambda number, x: found.setdefault(number, x.copy()))
+        self._run_compiled(0, fed, seed, found.__setitem__)
 
         def judge(number: int, x: Array) -> None:
             if _equal(found[number], x) if number in found else evidence.shows(x):
                 right.add(number)
 
-        _watched(self._source, 0, fed, judge)
+        _watched(self._source, 0, fed, judge, range(len(self._main.tensors)))
         if (position := first_culprit(self._main, wrong, right)) is None:
             return []
         return [
@@ -178,12 +181,50 @@ class Verifier:
         ]
 
 
-def _watched(session: Session, index: int, fed: list[Array], see: Callable[[int, Array], object]) -> list[Array]:
-    """Runs a subgraph, and shows `see` each tensor that the main one writes."""
+def _written_before(session: Session) -> Iterator[tuple[Segment, list[Span]]]:
+    """Vela's operators also read, without listing it, what earlier ones of their subgraph left in the scratch."""
+    for _, group in groupby(session.npu.segments, lambda segment: segment.origin.subgraph):
+        segments, left = list(group), list[Span]()
+        for segment in segments:
+            yield segment, segment.given + left
+            if segment is not segments[-1]:
+                work = (command for command in segment.stream.commands if not isinstance(command, Wait))
+                writes = [span for command in work for span in Accesses(command, segment.npu).writes.bounds()]
+                left = _merged(span for span in left + segment.given + writes if span.region in (SCRATCH, FAST_SCRATCH))
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and (last := merged[-1]).region == span.region and span.start <= last.start + last.size_bytes:
+            merged[-1] = last._replace(size_bytes=max(last.size_bytes, span.start + span.size_bytes - last.start))
+        else:
+            merged.append(span)
+    return merged
+
+
+def _watched(
+    session: Session, index: int, fed: list[Array], see: Callable[[int, Array], object], wanted: Container[int]
+) -> list[Array]:
+    """Runs a subgraph, and shows `see` a copy of each wanted tensor that the main one writes.
+
+    It does so just before the tensor's last use, as Vela may build one up over several NPU operators.
+    """
+    main = session.model.subgraphs[0]
+    last = {number: position for position, operator in enumerate(main.operators) for number in operator.outputs}
+    for position, operator in enumerate(main.operators):
+        last |= {number: max(last[number], position - 1) for number in operator.inputs if number in last}
+    last |= dict.fromkeys(last.keys() & main.outputs, len(main.operators) - 1)
+    due: dict[int, list[int]] = {}
+    for number, position in last.items():
+        due.setdefault(position, []).extend([number] if number in wanted else [])
+    held: dict[int, Array] = {}
 
     def watch(node: Node, results: Sequence[Array], seconds: float) -> None:
-        for number, result in zip(node.operator.outputs, results if node.origin.subgraph == 0 else ()):
-            see(number, result)
+        if node.origin.subgraph == 0:
+            held.update((number, x) for number, x in zip(node.operator.outputs, results) if number in wanted)
+            for number in due.get(node.origin.position, ()):
+                see(number, held.pop(number).copy())
 
     return session.run(index, fed, watch)
 
