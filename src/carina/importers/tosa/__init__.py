@@ -73,8 +73,9 @@ def _import(node: Node, number: int | None) -> Value:
     value = importer(node)
     node.require_shape(value.shape)
 
-    # Weights are often a transposed or reshaped constant, and must be known here.
-    if node.nodes and all(map(node.is_constant, range(len(node.inputs)))):
+    # Weights are often a transposed or reshaped constant, and must be known here. A widened one fuses better as it is.
+    widens = node.kind == "RESCALE" and node.output.type == "int32" and node.inputs[0].type in ("int8", "int16")
+    if node.nodes and not widens and all(map(node.is_constant, range(len(node.inputs)))):
         stored = sum(operand.size for op in node.nodes for operand in op.inputs if operand.data is not None)
         if value.size <= max(stored, _SMALL_CONSTANT):
             value = constant(Evaluator(Graph((), (value,), tuple(node.nodes))).run({})[value].copy())

@@ -11,7 +11,6 @@ from carina.numerics.types import INT32, INT64, value_range
 _KINDS: Final = {
     "ADD": BinaryKind.ADD,
     "SUB": BinaryKind.SUB,
-    "INTDIV": BinaryKind.DIVIDE,
     "MAXIMUM": BinaryKind.MAX,
     "MINIMUM": BinaryKind.MIN,
     "EQUAL": BinaryKind.EQUAL,
@@ -23,7 +22,6 @@ _KINDS: Final = {
     "LOGICAL_AND": BinaryKind.AND,
     "LOGICAL_OR": BinaryKind.OR,
     "LOGICAL_XOR": BinaryKind.XOR,
-    "LOGICAL_RIGHT_SHIFT": BinaryKind.SHIFT_RIGHT_LOGICAL,
 }
 
 
@@ -36,9 +34,9 @@ def _operands(node: Node, count: int = 2) -> list[Value]:
     return operands
 
 
-@imports("ADD SUB INTDIV MAXIMUM MINIMUM", "int32 int32 int32")
+@imports("ADD SUB MAXIMUM MINIMUM", "int32 int32 int32")
 @imports("EQUAL GREATER GREATER_EQUAL", "int32 int32 bool")
-@imports("BITWISE_AND BITWISE_OR BITWISE_XOR LOGICAL_RIGHT_SHIFT", "T T T", types=NUMBERS)
+@imports("BITWISE_AND BITWISE_OR BITWISE_XOR", "T T T", types=NUMBERS)
 @imports("LOGICAL_AND LOGICAL_OR LOGICAL_XOR", "bool bool bool")
 def binary(node: Node) -> Value:
     a, b = _operands(node)
@@ -56,15 +54,35 @@ def multiply(node: Node) -> Value:
     return node.binary(BinaryKind.MUL, a, b, INT32, Stage.of(INT32, Scale(1, shift, Rounding.NATURAL)))
 
 
+@imports("INTDIV", "int32 int32 int32")
+def divide(node: Node) -> Value:
+    a, b = _operands(node)
+    if b.data is None:  # TOSA leaves division by 0 unpredictable; here it divides by 1.
+        b = node.binary(BinaryKind.ADD, b, node.binary(BinaryKind.EQUAL, b, 0, INT32), INT32)
+    else:
+        node.require(b.data.all(), "it must not divide by 0")
+    return node.binary(BinaryKind.DIVIDE, a, b, INT32)
+
+
+def _shift_operands(node: Node) -> tuple[Value, Value]:
+    a, b = _operands(node)
+    return a, node.bounded(b, 8 * a.dtype.itemsize, "shifts")
+
+
+@imports("LOGICAL_RIGHT_SHIFT", "T T T", types=NUMBERS)
+def shift_bits_right(node: Node) -> Value:
+    return node.binary(BinaryKind.SHIFT_RIGHT_LOGICAL, *_shift_operands(node), node.dtype)
+
+
 @imports("LOGICAL_LEFT_SHIFT", "T T T", types=NUMBERS)
 def shift_left(node: Node) -> Value:
-    a, b = _operands(node)
+    a, b = _shift_operands(node)
     return node.wrap(node.binary(BinaryKind.SHIFT_LEFT, a, b, INT64 if a.dtype == INT32 else INT32), node.dtype)
 
 
 @imports("ARITHMETIC_RIGHT_SHIFT", "T T T", types=NUMBERS)
 def shift_right(node: Node) -> Value:
-    a, b = _operands(node)
+    a, b = _shift_operands(node)
     rounding = Rounding.NATURAL if node.attributes["round"] else Rounding.FLOOR
     return node.binary(BinaryKind.SHIFT_RIGHT, a, b, node.dtype, Stage.of(node.dtype, Scale(1, 0, rounding)))
 

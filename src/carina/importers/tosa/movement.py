@@ -7,8 +7,9 @@ import numpy as np
 
 from carina.graph.ir import Value
 from carina.graph.ops import Gather, Interpolate, Pad, Scatter, Slice, Taps
-from carina.importers.tosa.node import ANY, NUMBERS, Node, imports
+from carina.importers.tosa.node import ANY, Node, imports
 from carina.numerics.scaling import Stage
+from carina.numerics.types import Array
 
 _MOST_TAKEN: Final = 65536
 
@@ -87,28 +88,38 @@ def tile(node: Node) -> Value:
     return x
 
 
-@imports("GATHER", "T int32 T", types=NUMBERS)
+@imports("GATHER", "T int32 T", types=ANY)
 def gather(node: Node) -> Value:
     values, indices = _indexed(node)
+    if indices.data is not None:
+        rows = node.take(node.reshape(values, (-1, values.shape[2])), 0, _flat_rows(values, indices.data))
+        return node.reshape(rows, (*indices.shape, values.shape[2]))
     return node.add(Gather, (*indices.shape, values.shape[2]), values.dtype, values, indices)
 
 
-@imports("SCATTER", "T int32 T T", types=NUMBERS)
+@imports("SCATTER", "T int32 T T", types=ANY)
 def scatter(node: Node) -> Value:
     (values, indices), updates = _indexed(node), node.input(2)
     node.require(updates.shape == (*indices.shape, values.shape[2]), "its updates must have the shape [N, W, C]")
     node.require(indices.shape[1] <= values.shape[1], "it must not have more indices than rows")
-    return node.add(Scatter, values.shape, values.dtype, values, indices, updates)
+    if indices.data is None:
+        return node.add(Scatter, values.shape, values.dtype, values, indices, updates)
+    sources = np.arange(values.shape[0] * values.shape[1])
+    sources[_flat_rows(values, indices.data)] = len(sources) + np.arange(indices.size)
+    rows = node.concat([node.reshape(part, (-1, values.shape[2])) for part in (values, updates)], 0)
+    return node.reshape(node.take(rows, 0, sources), values.shape)
+
+
+def _flat_rows(values: Value, indices: Array) -> Array:
+    rows: Array = indices + values.shape[1] * np.arange(len(indices))[:, None]
+    return rows.ravel()
 
 
 def _indexed(node: Node) -> tuple[Value, Value]:
     node.require_ranks(3, 2)
     values, indices = node.input(0), node.input(1)
     node.require(values.shape[0] == indices.shape[0], "its values and indices must have one batch size")
-    if indices.data is not None:
-        inside = 0 <= indices.data.min() <= indices.data.max() < values.shape[1]
-        node.require(inside, f"its indices must lie in 0..{values.shape[1] - 1}")
-    return values, indices
+    return values, node.bounded(indices, values.shape[1], "indices")
 
 
 @imports("RESIZE", *(f"T shape shape shape {output}" for output in ("T", "int32", "int48")), types="int8 int16")

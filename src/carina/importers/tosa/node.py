@@ -65,6 +65,13 @@ class Node(GraphBuilder):
             return constant(x.data.astype(dtype), x.name)
         return self.add(Unary, x.shape, dtype, UnaryKind.WRAP, x, 0, Stage.of(dtype))
 
+    def bounded(self, x: Value, count: int, role: str) -> Value:
+        """TOSA leaves values outside 0..count-1 unpredictable. Clamped, they keep to what the NPU is known to do."""
+        if x.data is None:
+            return self.rescale(x, x.dtype, Stage.of(x.dtype, clamp=(0, count - 1)))
+        self.require(0 <= x.data.min() <= x.data.max() < count, f"its {role} must lie in 0..{count - 1}")
+        return x
+
     def require(self, holds: object, rule: str) -> None:
         if not holds:
             given = ", ".join(f"{tensor.type}{list(tensor.shape)}" for tensor in self.inputs[:8])

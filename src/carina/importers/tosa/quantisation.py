@@ -37,8 +37,18 @@ def rescale(node: Node) -> Value:
     x, dtype = node.input(0, from_unsigned), dtype_of(node.output, to_unsigned)
     # INEXACT_ROUND allows either of the other two, and the reference model rounds once.
     rounding = Rounding.DOUBLE if mode == "DOUBLE_ROUND" else Rounding.NATURAL
-    stage = Stage(multipliers, shifts, rounding, _zero_point(node, 4, "output", dtype), *value_range(dtype))
-    return node.rescale(x, dtype, stage, _zero_point(node, 3, "input", x.dtype))
+    zero, output_zero = _zero_point(node, 3, "input", x.dtype), _zero_point(node, 4, "output", dtype)
+    # The NPU has no unsigned 16-bit arithmetic, so those values travel 32768 lower.
+    if x.dtype == UINT16:
+        x, zero = _top_bit_flipped(node, x, INT16), zero - 32768
+    if dtype != UINT16:
+        return node.rescale(x, dtype, Stage(multipliers, shifts, rounding, output_zero, *value_range(dtype)), zero)
+    stage = Stage(multipliers, shifts, rounding, output_zero - 32768, *value_range(INT16))
+    return _top_bit_flipped(node, node.rescale(x, INT16, stage, zero), UINT16)
+
+
+def _top_bit_flipped(node: Node, x: Value, dtype: DType) -> Value:
+    return node.wrap(node.rescale(node.wrap(x, INT16), INT32, zero=-32768), dtype)
 
 
 def _zero_point(node: Node, slot: int, role: str, dtype: DType) -> int:

@@ -1,11 +1,11 @@
 """TOSA spells one quantised operator as several, with 32-bit tensors between them. This puts them together again."""
 
 from carina.graph.ir import Graph, Op
-from carina.graph.ops import Rescale, Unary, UnaryKind
+from carina.graph.ops import Rescale, Reshape, Unary, UnaryKind
 from carina.passes.rescales.consumers import with_narrow_operands
 from carina.passes.rescales.producers import fuse_bias, fuse_into_producer
 from carina.passes.rescales.wrapping import without_wrapping
-from carina.passes.rescales.writer import Writer
+from carina.passes.rescales.writer import Writer, within
 
 
 def fuse_rescales(graph: Graph) -> Graph:
@@ -26,5 +26,13 @@ def fuse_rescales(graph: Graph) -> Graph:
 
 
 def _add(op: Op, writer: Writer) -> None:
+    if isinstance(op, Rescale) and _changes_nothing(op, writer):
+        op = Reshape(op.result, op.origin, op.input)
     if not (fuse_into_producer(op, writer) if isinstance(op, Rescale) else fuse_bias(op, writer)):
         writer.append(op)
+
+
+def _changes_nothing(op: Rescale, writer: Writer) -> bool:
+    stage = op.stage
+    alike = op.input.dtype == op.result.dtype and stage.zero == op.input_zero
+    return alike and stage.is_unscaled and within(writer.range_of(op.input), (stage.low, stage.high))

@@ -4,7 +4,7 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Op, Value
 from carina.graph.ops import Binary, BinaryKind, Rescale, Unary, UnaryKind
 from carina.numerics.scaling import UNIT, Rounding, Scale, Stage
-from carina.numerics.types import INT16, INT32, INT64, value_range
+from carina.numerics.types import INT16, INT32, INT64, UINT16, value_range
 from carina.passes.rescales.writer import Writer, within
 
 _ADD, _SUB, _MUL = BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL
@@ -14,7 +14,7 @@ def without_wrapping(op: Unary, writer: Writer) -> list[Op]:
     """Operations that define the result of a WRAP. Nearly always, the range of its input shows that nothing wraps."""
     if op.input_zero or op.input.dtype.itemsize < 4:
         return [op]
-    if within(writer.range_of(op.input), value_range(op.result.dtype)):
+    if op.result.dtype != UINT16 and within(writer.range_of(op.input), value_range(op.result.dtype)):
         return [Rescale(op.result, op.origin, op.input, 0, op.stage)]
     wide = writer.producer(op.input)
     if not isinstance(wide, Binary) or wide.kind not in (_MUL, BinaryKind.SHIFT_LEFT) or op.input.dtype != INT64:

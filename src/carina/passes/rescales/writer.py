@@ -20,6 +20,8 @@ from carina.graph.ops import (
     Slice,
     Take,
     Transpose,
+    Unary,
+    UnaryKind,
 )
 from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import Scale, Stage
@@ -69,6 +71,9 @@ class Writer:
                 low, high = self._operand_range(op.input, op.input_zero)
                 count = op.input.size // max(op.result.size, 1) if op.fold is Fold.SUM else 1
                 return low * count, high * count
+            case Unary(kind=UnaryKind.CLZ):
+                low, _ = self._operand_range(op.input, op.input_zero)
+                return 0, 32 - max(low, 0).bit_length()
             case Binary():
                 a, b = (
                     self._operand_range(op.a, op.a_zero, op.a_scale),
@@ -95,7 +100,7 @@ class Writer:
             return min(low for low, _ in ranges), max(high for _, high in ranges)
         if isinstance(op, Lookup):
             return int(op.table.min()), int(op.table.max())
-        if isinstance(op, Rescale | Reduce | Binary) and (exact := self.exact_range(op)) is not None:
+        if isinstance(op, Rescale | Reduce | Binary | Unary) and (exact := self.exact_range(op)) is not None:
             return stage_range(op.stage, exact)
         return None
 
