@@ -2,14 +2,16 @@ import random
 
 import pytest
 
+from carina.formats.compiled import read_compiled
 from carina.program.arithmetic import Operation
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, Job, Span, Stream, Transfer, Wait
 from carina.program.sync import synchronise
 from carina.simulator.timeline import INVOKE_CYCLES, play
 from carina.targets.configs import load_target
 from tests.support.jobs import dense, job_of, random_job
-from tests.support.referee import TARGETS, referee_playback
-from tests.support.shared import needs_shared
+from tests.support.referee import TARGETS, referee, referee_playback
+from tests.support.shared import MODELS, model_paths, needs_shared
+from tests.support.vela import vela_output
 
 A = load_target(*TARGETS["A"])
 BUFFER = Span(SCRATCH, 1 << 20, 4096)
@@ -88,7 +90,8 @@ def random_program(rng, target):
 @pytest.mark.parametrize(
     "names",
     [
-        *(TARGETS[key] for key in "ABC"),
+        *(TARGETS[key] for key in "ABCD"),
+        *((f"ethos-u85-{macs}", "Ethos_U85_SYS_DRAM_High", "Dedicated_Sram") for macs in (128, 512, 1024, 2048)),
         ("ethos-u55-32", "Ethos_U55_Deep_Embedded", "Shared_Sram"),
         ("ethos-u55-64", "Ethos_U55_High_End_Embedded", "Shared_Sram"),
         ("ethos-u65-512", "Ethos_U65_High_End", "Shared_Sram"),
@@ -111,3 +114,29 @@ def test_the_referee_agrees_on_random_programs_and_finds_no_fault(names):
         assert ours.cycles == pytest.approx(theirs.cycles, rel=1e-3)
         assert sum(ours.read_bytes) == theirs.read.total()
         assert sum(ours.written_bytes) == theirs.written.total()
+
+
+def assert_matches_the_referee(path, key, optimise):
+    accelerator, system, mode = TARGETS[key]
+    target, compiled = load_target(*TARGETS[key]), vela_output(path, accelerator, system, mode, optimise)
+    calls = read_compiled(compiled.read_bytes()).calls.values()
+    cycles = sum(play(target.npu.decode(call.payload.words), target).cycles for call in calls)
+    assert cycles == pytest.approx(referee().score(compiled, system, mode)["npu_cycles"], rel=1e-3)
+
+
+@needs_shared
+@pytest.mark.parametrize("key", TARGETS)
+@pytest.mark.parametrize(("name", "optimise"), [("resnet8_cifar_int8", "Size"), ("rnnoise_int8", "Performance")])
+def test_velas_files_take_as_long_as_the_referee_says(name, key, optimise):
+    assert_matches_the_referee(MODELS / "real" / f"{name}.tflite", key, optimise)
+
+
+@needs_shared
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("optimise", ["Performance", "Size"])
+@pytest.mark.parametrize("key", TARGETS)
+@pytest.mark.parametrize(
+    "path", [path for path in model_paths("real") if not path.stem.endswith("_float")], ids=lambda path: path.stem
+)
+def test_the_whole_corpus_takes_as_long_as_the_referee_says(path, key, optimise):
+    assert_matches_the_referee(path, key, optimise)

@@ -2,16 +2,19 @@
 
 from typing import Final
 
+from carina.compiler.compilation import Compilation
 from carina.formats.sizes import format_size
 from carina.formats.tflite import Model
 from carina.formats.tflite_edit import with_integer_io
+from carina.report.channel_advice import channel_advice
 from carina.report.model import Report
 
 _WORTH_SAYING: Final = 0.05
 
 
-def advise(report: Report, source: Model) -> tuple[str, ...]:
-    return tuple(filter(None, (_integer_io(report, source), _more_sram(report), _less_sram(report))))
+def advise(report: Report, compilation: Compilation) -> tuple[str, ...]:
+    sram = _more_sram(report), _less_sram(report)
+    return tuple(filter(None, (_integer_io(report, compilation.source), *sram, channel_advice(report, compilation))))
 
 
 def _integer_io(report: Report, source: Model) -> str | None:

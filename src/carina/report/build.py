@@ -103,7 +103,7 @@ def report_of_compilation(name: str, compilation: Compilation) -> Report:
         allocations=tuple(allocations),
         front=tuple(FrontPoint(int(point.sram_bytes), int(point.cycles)) for point in main.front),
     )
-    return report._replace(advice=advise(report, compilation.source))
+    return report._replace(advice=advise(report, compilation))
 
 
 def _report(

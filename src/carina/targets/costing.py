@@ -508,11 +508,11 @@ class Work:
         self.compute = max(compute, (busy + mac_total + output_total) / _JOBS_IN_FLIGHT, pace)
         merit: cython.double = max(self.compute + _FILL_SHARE * self.first_fetch, self.ports[0], self.ports[1])
         merit += _DRAIN_SHARE * self.drain + _PORT_SHARE * (self.ports[0] + self.ports[1])
-        return merit
+        return float(merit)
 
     def merit(self, rows: int, columns: int, channels: int) -> float:
         """The figure that `search` minimises, for one block."""
-        return float(self._evaluate(self._cut(0, rows), self._cut(1, columns), self._cut(2, channels)))
+        return self._evaluate(self._cut(0, rows), self._cut(1, columns), self._cut(2, channels))
 
     def cost(self, block_rows: cython.int, block_columns: cython.int, block_channels: cython.int) -> Cost:
         rows: _Cut = self._cut(0, block_rows)

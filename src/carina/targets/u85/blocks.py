@@ -8,6 +8,7 @@ import cython
 from carina.numerics.types import ceil_div
 from carina.program.arithmetic import ELEMENTWISE, RESIZING, SUMS_CHANNELS, Accumulators, Operation, Upscale
 from carina.program.commands import ACCUMULATORS, BRICK_CHANNELS, Block, Job, Layout
+from carina.targets.u85.config import MICROBLOCKS
 
 Sides: TypeAlias = tuple[int, int, int]
 
@@ -16,7 +17,6 @@ _CHAIN_SLOTS: Final = 6
 
 
 class _Sizes(NamedTuple):
-    microblocks: tuple[Sides, ...]
     input_bytes: int
     accumulator_bytes: int
     chain_bytes: int
@@ -25,17 +25,17 @@ class _Sizes(NamedTuple):
 
 
 _SIZES: Final = {
-    128: _Sizes(((1, 2, 8), (1, 1, 16)), 8192, 8192, 768, ((1, 2), (1, 1), (1, 1)), 0),
-    256: _Sizes(((2, 2, 8), (1, 4, 8), (1, 2, 16)), 16384, 16384, 1536, ((2, 2), (1, 2), (1, 1)), 16),
-    512: _Sizes(((2, 2, 16), (1, 4, 16)), 16384, 32768, 3072, ((2, 2), (1, 2), (1, 1)), 16),
-    1024: _Sizes(((2, 2, 32), (1, 4, 32), (2, 4, 16)), 16384, 65536, 6144, ((2, 4), (2, 2), (1, 2)), 32),
-    2048: _Sizes(((2, 2, 64), (1, 4, 64), (4, 4, 16)), 32768, 131072, 12288, ((4, 4), (2, 4), (2, 2)), 64),
+    128: _Sizes(8192, 8192, 768, ((1, 2), (1, 1), (1, 1)), 0),
+    256: _Sizes(16384, 16384, 1536, ((2, 2), (1, 2), (1, 1)), 16),
+    512: _Sizes(16384, 32768, 3072, ((2, 2), (1, 2), (1, 1)), 16),
+    1024: _Sizes(16384, 65536, 6144, ((2, 4), (2, 2), (1, 2)), 32),
+    2048: _Sizes(32768, 131072, 12288, ((4, 4), (2, 4), (2, 2)), 64),
 }
 
 
 def microblocks(job: Job, macs: int, part_kernel: bool) -> list[Sides]:
     """Those that the job may use."""
-    operation, choices = job.operation, _SIZES[macs].microblocks
+    operation, choices = job.operation, MICROBLOCKS[macs]
     loads = operation is Operation.LOAD
     if macs == 512 or operation in ELEMENTWISE or (loads and job.output.region == ACCUMULATORS):
         return list(choices)
@@ -189,10 +189,14 @@ def block_violations(job: Job, macs: int) -> list[str]:
     faults = block.size_faults(granules, largest)
     if faults or job.operation in ELEMENTWISE or job.operation in RESIZING:
         return faults
-    buffers, sides = Buffers(job, macs, block), block[:3]
+    buffers = Buffers(job, macs, block)
     for name, needed, limit in (
-        ("accumulator", buffers.accumulator_bytes(*sides), buffers.accumulator_limit),
-        ("input", buffers.input_bytes(*sides), buffers.input_limit),
+        (
+            "accumulator",
+            buffers.accumulator_bytes(block.rows, block.columns, block.channels),
+            buffers.accumulator_limit,
+        ),
+        ("input", buffers.input_bytes(block.rows, block.columns, block.channels), buffers.input_limit),
     ):
         if needed > limit:
             faults.append(f"the block needs {needed:,} bytes of the {name} buffer, which has {limit:,}")
