@@ -1,8 +1,9 @@
 """Finds what a stream gets wrong that comparing its outputs cannot show."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
+from carina.numerics.window import POINT
 from carina.program.arithmetic import ELEMENTWISE, POOLING, Accumulators, Operation, Upscale
 from carina.program.commands import (
     ACCUMULATORS,
@@ -27,6 +28,8 @@ from carina.targets.rules import Unproven
 
 Kind: TypeAlias = Literal["rule", "unproven", "wait", "blockdep", "bounds", "constants", "overlap", "unwritten"]
 _Found: TypeAlias = Iterator[tuple[Kind, str]]
+
+_BY_ELEMENT: Final = ELEMENTWISE | POOLING | {Operation.REDUCE_SUM}  # Given a 1x1 window and maps of one shape.
 
 
 class Hazard(NamedTuple):
@@ -167,8 +170,7 @@ def _overlaps(job: Job, accesses: Accesses) -> _Found:
         return
     if accesses.streams.overlaps(accesses.writes):
         yield "overlap", "its output overlaps its weights or scales"
-    by_element = job.operation in ELEMENTWISE or (job.operation in POOLING and job.input.shape == output.shape)
-    by_element &= job.upscale is Upscale.NONE and job.window.rows.taps == job.window.columns.taps == 1
+    by_element = job.operation in _BY_ELEMENT and job.window == POINT and job.upscale is Upscale.NONE
     operands = [(job.input, by_element), (job.input2, job.operation is not Operation.MATMUL)]
     for source, in_step in operands + [(follower.input2, True) for follower in job.followers]:
         if source is None or (in_step and not job.move and _same_elements(source, output)):
