@@ -54,8 +54,11 @@ class Word:
         """The whole product, shifted before it saturates."""
         return self._apply(BinaryKind.MUL, self, other, shift)
 
-    __add__ = plus
-    __mul__ = times
+    def __add__(self, other: Term) -> "Word":
+        return self.plus(other)
+
+    def __mul__(self, other: Term) -> "Word":
+        return self.times(other)
 
     def __sub__(self, other: Term) -> "Word":
         return self._apply(BinaryKind.SUB, self, other)

@@ -37,8 +37,12 @@ def import_model(
     model: Model,
     on_cpu: Mapping[tuple[int, int], Refusal] = MappingProxyType({}),
     ignore_ops: frozenset[str] = frozenset(),
+    lean: bool = False,
 ) -> Imported:
-    """Operators in `on_cpu`, by subgraph and position, and those of a kind in `ignore_ops` become Foreign."""
+    """Operators in `on_cpu`, by subgraph and position, and those of a kind in `ignore_ops` become Foreign.
+
+    With `lean`, an operator that has several forms takes the one that needs least memory, not the fastest.
+    """
     refusals: list[dict[int, Refusal]] = [
         {
             position: IGNORED.refusal(f"{operator.kind} is ignored")
@@ -49,10 +53,11 @@ def import_model(
     ]
     for (index, position), refusal in on_cpu.items():
         refusals[index][position] = refusal
-    graphs = [SubgraphImporter(model.subgraphs[0], 0, refusals[0], 0, plan_resources(model, refusals[0])).run()]
+    graphs = [SubgraphImporter(model.subgraphs[0], 0, refusals[0], 0, plan_resources(model, refusals[0]), lean).run()]
     for index, subgraph in enumerate(model.subgraphs[1:], 1):
         # Only the first subgraph has storage that outlasts a call.
-        graphs.append(SubgraphImporter(subgraph, index, shared_variables(subgraph, True) | refusals[index]).run())
+        refused = shared_variables(subgraph, True) | refusals[index]
+        graphs.append(SubgraphImporter(subgraph, index, refused, lean=lean).run())
     foreign = [node for graph in graphs for node in graph.nodes if isinstance(node, Foreign)]
     callees = {
         node.origin[:2]: called

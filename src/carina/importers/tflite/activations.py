@@ -80,14 +80,16 @@ def absolute(call: Call) -> Value:
     return like_output(call, call.add(Unary, x.value.shape, x.dtype, UnaryKind.ABS, x.value, zero, stage))
 
 
-@imports("NEG", types=(INT8, INT16, INT32), limits=(SCALE_RATIO,))
+@imports("NEG", types=(INT8, INT16, INT32))
 def negate(call: Call) -> Value:
+    """LiteRT negates the stored value, whatever the quantisation, and the least one wraps to itself."""
     x = call.input()
-    if x.dtype == INT32:
-        return like_output(call, call.binary(BinaryKind.SUB, 0, x.value, INT32))
-    x, y = ends(call)
-    stage = Stage.of(y.dtype, scale_of(single(x.scale / y.scale)), y.zero)
-    return like_output(call, call.binary(BinaryKind.SUB, x.zero, x.value, y.dtype, stage))
+    if x.dtype == INT8:
+        return looked_up(call, x, (-every_value(INT8)).astype(INT8))
+    wide = call.binary(BinaryKind.SUB, 0, x.value, INT32)
+    if x.dtype == INT16:
+        wide = call.add(Unary, wide.shape, INT16, UnaryKind.WRAP, wide, 0, Stage.of(INT16))
+    return like_output(call, wide)
 
 
 @imports("LOGISTIC", "TANH", types=QUANTISED, limits=(FIXED_OUTPUT, SCALE_RATIO))

@@ -39,7 +39,9 @@ def operand_pair(call: Call) -> tuple[Operand, Operand]:
 def stored_binary(call: Call, kind: BinaryKind, a: Operand, b: Operand, dtype: DType) -> Value:
     """An operation on the stored values, whatever the scales."""
     shape, (first, second) = aligned(call, a, b)
-    clamp = fused_clamp(call, call.output()._replace(scale=0.0, zero=0)) if dtype in _WIDE else None
+    # TFLite Micro's int32 ADD takes no notice of a fused activation.
+    clamps = dtype in _WIDE and (kind, dtype) != (BinaryKind.ADD, INT32)
+    clamp = fused_clamp(call, call.output()._replace(scale=0.0, zero=0)) if clamps else None
     return call.add(Binary, shape, dtype, kind, first, second, Stage.of(dtype, clamp=clamp))
 
 
@@ -102,7 +104,7 @@ def squared_difference(call: Call) -> Value:
 
 @imports("ADD_N", types=(INT8, INT32), limits=(SCALE_RATIO,))
 def add_many(call: Call) -> Value:
-    """TFLite Micro gives every input the first one's quantisation."""
+    """TFLite Micro gives every input the first one's quantisation, and takes its zero point off once too often."""
     first, parts = call.input(), [call.input(slot) for slot in range(len(call.operator.inputs))]
     for part in parts:
         call.require_type(part, first.dtype)
@@ -119,7 +121,7 @@ def add_many(call: Call) -> Value:
         pairs = zip(terms[::2], terms[1::2])
         sums = [(call.binary(BinaryKind.ADD, a[0], b[0], wide, zeros=(a[1], b[1])), 0) for a, b in pairs]
         terms = sums + terms[2 * len(sums) :]
-    return call.rescale(terms[0][0], first.dtype, stage, terms[0][1])
+    return call.rescale(terms[0][0], first.dtype, stage, terms[0][1] + zero)
 
 
 @imports("PRELU", types=QUANTISED, limits=(SCALE_RATIO,))

@@ -34,8 +34,8 @@ class Operand(NamedTuple):
 class Scope:
     """What is known of one subgraph so far."""
 
-    def __init__(self, subgraph: Subgraph) -> None:
-        self.subgraph = subgraph
+    def __init__(self, subgraph: Subgraph, lean: bool) -> None:
+        self.subgraph, self.lean = subgraph, lean
         self.values: dict[int, Value] = {}
         self.producers: dict[int, Call] = {}  # Of the tensors that rules have defined.
         self.weights: dict[tuple[int, str], Array] = {}  # So that operators that share a tensor share an array.

@@ -41,9 +41,7 @@ def depthwise(call: Call) -> Value:
 def _convolve(call: Call, x: Operand, w: Operand, weights: Array, groups: int, channel_axis: int) -> Value:
     y, channels = call.quantised_output(x.dtype), len(weights)
     window, sizes = window_of(call, x.shape, weights.shape[1:3])
-    stage = _stage(call, x, w, y, channel_axis)
-    if x.dtype == INT16 and call.has(2) and call.input(2).dtype == INT64:
-        stage = for_wide_sums(stage)
+    stage = _stage(call, x, w, y, channel_axis, 2)
     bias, shape = bias_of(call, 2, channels), (x.shape[0], *sizes, channels)
     return call.add(Conv, shape, y.dtype, x.value, _input_zero(x), weights, bias, window, groups, stage)
 
@@ -56,8 +54,7 @@ def transposed_convolution(call: Call) -> Value:
         raise call.invalid(f"cannot make {describe(y.tensor)} from {describe(x.tensor)} and {describe(w.tensor)}")
     strides = strides_of(call)
     top, left = (axis_of(call, y.shape[1 + i], w.shape[1 + i], strides[i])[0].before for i in range(2))
-    stage = _stage(call, x, w, y, 0)
-    stage = for_wide_sums(stage) if x.dtype == INT16 else stage
+    stage = _stage(call, x, w, y, 0, 3)
     weights, bias = _weights(call, x, w, w.dtype == UINT8), bias_of(call, 3, channels)
     shape = (x.shape[0], *y.shape[1:3], channels)
     return call.add(TransposeConv, shape, y.dtype, x.value, _input_zero(x), weights, bias, strides, (top, left), stage)
@@ -74,11 +71,9 @@ def fully_connected(call: Call) -> Value:
     units, depth = w.shape[-2:]
     if x.value.size % depth:
         raise call.invalid(f"cannot cut {describe(x.tensor)} into rows of {depth}")
-    stage, bias = _stage(call, x, w, y, len(w.shape) - 2), bias_of(call, 2, units)
+    stage, bias = _stage(call, x, w, y, len(w.shape) - 2, 2), bias_of(call, 2, units)
     per_tensor = len(stage.shifts) == 1
-    if x.dtype == INT16 and (not call.has(2) or call.input(2).dtype == INT64):
-        stage = for_wide_sums(stage)
-    elif x.dtype == UINT8 or x.dtype != y.dtype:
+    if x.dtype == UINT8 or x.dtype != y.dtype:
         stage = _rounded_once(stage, x.scale * w.scale / y.scale)
     if w.value.data is None:
         product = _with_computed_weights(call, x, with_one_scale(w), bias, stage, y)
@@ -186,14 +181,17 @@ def bias_of(call: Call, slot: int, channels: int) -> Array:
     return bias.astype(INT64).ravel()
 
 
-def _stage(call: Call, x: Operand, w: Operand, y: Operand, channel_axis: int) -> Stage:
+def _stage(call: Call, x: Operand, w: Operand, y: Operand, channel_axis: int, bias_slot: int) -> Stage:
     quantisation = w.tensor.quantisation
     if quantisation is None or (len(quantisation.scales) > 1 and w.dtype == UINT8):
         raise ONE_SCALE.refusal(f"{describe(w.tensor)} has {'several scales' if quantisation else 'no scale'}")
     zero, clamp = 0 if x.dtype == INT16 and call.operator.kind != "FULLY_CONNECTED" else y.zero, fused_clamp(call, y)
     if len(quantisation.scales) == 1:
-        return Stage.of(y.dtype, scale_of(x.scale * w.scale / y.scale), zero, clamp)
-    if len(quantisation.scales) != w.shape[channel_axis]:
+        stage = Stage.of(y.dtype, scale_of(x.scale * w.scale / y.scale), zero, clamp)
+    elif len(quantisation.scales) == w.shape[channel_axis]:
+        multipliers, shifts = scales_of(quantisation.scales.astype(np.float64) * x.scale / y.scale)
+        stage = Stage(multipliers, shifts, Rounding.DOUBLE, zero, *clamp)
+    else:
         raise call.invalid(f"has {len(quantisation.scales)} weight scales for {w.shape[channel_axis]} channels")
-    multipliers, shifts = scales_of(quantisation.scales.astype(np.float64) * x.scale / y.scale)
-    return Stage(multipliers, shifts, Rounding.DOUBLE, zero, *clamp)
+    narrow = x.dtype != INT16 or (call.has(bias_slot) and call.input(bias_slot).dtype == INT32)
+    return stage if narrow else for_wide_sums(stage)

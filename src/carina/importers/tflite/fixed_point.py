@@ -11,7 +11,7 @@ from carina.numerics.types import Array
 
 
 def high_product(a: Array, b: Array | int, bits: int) -> Array:
-    product: Array = (a * b + (1 << bits - 1)) >> bits
+    product: Array = np.right_shift(a * b + (1 << bits - 1), bits)
     return product
 
 
@@ -43,3 +43,10 @@ def exponential(values: Array, integer_bits: int, bits: int = 31) -> Array:
     for bit, factor in enumerate(decay_factors(integer_bits, bits)):
         result = np.where(quarters >> bit & 1, high_product(result, factor, bits), result)
     return np.where(values == 0, (1 << bits) - 1, result)
+
+
+def segments(starts: Array, rises: Array) -> Array:
+    """An int16 table of 512 straight segments."""
+    steps: Array = np.multiply.outer(rises.astype(np.int32), np.arange(128, dtype=np.int32))
+    table: Array = (starts[:, None] + ((steps + 64) >> 7)).astype(np.int16)
+    return table.ravel()

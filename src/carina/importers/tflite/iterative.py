@@ -14,7 +14,7 @@ from carina.importers.tflite.arithmetic import aligned, operand_pair, stored_bin
 from carina.importers.tflite.call import BYTES, NUMBERS, Call, Operand, imports, with_one_scale
 from carina.importers.tflite.limits import ACTIVATION, FIXED_OUTPUT, SCALE_RATIO
 from carina.importers.tflite.movement import like_output
-from carina.importers.tflite.multipliers import output_stage, scale_of, single
+from carina.importers.tflite.multipliers import output_stage, scale_of
 from carina.importers.tflite.sequences import inverse_root
 from carina.importers.tflite.tables import every_value, stored
 from carina.numerics.fixed_point import apply_scale
@@ -86,9 +86,7 @@ def divide(call: Call) -> Value:
 def _quotient(call: Call, a: Operand, b: Operand, dividend: Value, divisor: Value) -> Value:
     """The dividend, lifted as far as it goes, times the divisor's inverse. TFLite stops at a divisor of 0."""
     y = call.quantised_output(a.dtype)
-    product = single(b.scale * y.scale) if a.dtype != INT8 else b.scale * y.scale
-    ratio = a.scale / product if product else np.inf
-    scale = scale_of(ratio if a.dtype == INT8 else single(ratio), below=2.0**15)
+    scale = scale_of(a.scale / (b.scale * y.scale) if b.scale else np.inf, below=2.0**15)
     signed = Word.widened(call, divisor, b.zero)
     size = abs(signed).at_least(1)
     room = size.leading_zeros() - 1

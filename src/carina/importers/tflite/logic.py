@@ -9,7 +9,7 @@ from carina.importers.tflite.call import ANY_TYPE, BYTES, NUMBERS, Call, imports
 from carina.importers.tflite.limits import SCALE_RATIO
 from carina.importers.tflite.multipliers import scale_of
 from carina.numerics.scaling import Stage
-from carina.numerics.types import BOOL
+from carina.numerics.types import BOOL, INT16
 
 # The operation, and whether its operands change places.
 _COMPARISONS: Final = {
@@ -26,7 +26,7 @@ _COMPARISONS: Final = {
 def compare(call: Call) -> Value:
     kind, swapped = _COMPARISONS[call.operator.kind]
     a, b = operand_pair(call)[:: -1 if swapped else 1]
-    if a.dtype in BYTES:
+    if a.dtype in BYTES or (a.dtype == INT16 and kind is BinaryKind.EQUAL and a.scale):
         # TFLite compares real values, rounded to 1/256.
         first, second = (scale_of(with_one_scale(x).scale, 8, below=1) for x in (a, b))
         result = scaled_binary(call, kind, a, b, BOOL, Stage.of(BOOL), (first, second))

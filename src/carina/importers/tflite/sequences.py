@@ -8,7 +8,7 @@ import numpy as np
 from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.words import Word, inverse
-from carina.importers.tflite.fixed_point import decay_factors, exponential
+from carina.importers.tflite.fixed_point import decay_factors, exponential, segments
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT16, INT32, Array
 
@@ -85,6 +85,5 @@ def squashed(builder: GraphBuilder, x: Value, integer_bits: int, tanh: bool) -> 
 
 def _two_to_a_segment(values: Array) -> Array:
     """A table of 512 straight segments that has up to 1,024 falling values at every 64th entry."""
-    first, second = np.pad(values, (0, 1024 - len(values)), "edge").reshape(512, 2, 1).transpose(1, 0, 2)
-    table: Array = (first + ((2 * (second - first) * np.arange(128) + 64) >> 7)).astype(INT16)
-    return table.ravel()
+    first, second = np.pad(values, (0, 1024 - len(values)), "edge").reshape(512, 2).T
+    return segments(first, 2 * (second - first))

@@ -23,10 +23,15 @@ def _blocks(call: Call) -> tuple[Value, list[int], list[tuple[int, int]]]:
     return call.reshape(x.value, (*x.shape[:2], 1, x.shape[2])), [*blocks, 1], [*margins, (0, 0)]
 
 
+def _padded(call: Call, source: Call, x: Value, margins: list[tuple[int, int]]) -> Value:
+    """With the zero point, as LiteRT does. TFLite Micro pads with whatever its arena held."""
+    return padded(call, x, [(0, 0), *margins, (0, 0)], padding_value(source))
+
+
 @imports("SPACE_TO_BATCH_ND", types=ANY_TYPE)
 def space_to_batch(call: Call) -> Value:
     x, (rows, columns), margins = _blocks(call)
-    x = padded(call, x, [(0, 0), *margins, (0, 0)], padding_value(call))
+    x = _padded(call, call, x, margins)
     batch, height, width, depth = x.shape
     split = (batch, height // rows, rows, width // columns, columns, depth)
     return rearranged(call, x, split, (2, 4, 0, 1, 3, 5), (batch * rows * columns, split[1], split[3], depth))
@@ -49,15 +54,14 @@ def _dilated(call: Call, blocks: list[int], crops: list[tuple[int, int]], result
     first, conv = (middle.producer(0, "SPACE_TO_BATCH_ND"), middle.last()) if middle else (None, None)
     if first is None or not isinstance(conv, Conv) or first.integers(1) != blocks:
         return None
-    if padding_value(first) != conv.input_zero or any(axis != Axis(axis.taps) for axis in conv.window):
+    if any(axis != Axis(axis.taps) for axis in conv.window):
         return None
     x, margins = first.input().value, amounts_of(first, 2, 2)
-    rows, columns = (
-        Axis(conv.window[i].taps, 1, blocks[i], margins[i][0] - crops[i][0]).fitted(x.shape[1 + i], result.shape[1 + i])
-        for i in range(2)
-    )
-    if any(not 0 <= axis.before < axis.extent or axis.after >= axis.extent for axis in (rows, columns)):
+    margins = [(margin[0] - crop[0], margin[1] - crop[1]) for margin, crop in zip(margins, crops)]
+    if min(*margins[0], *margins[1]) < 0:
         return None
-    fused = Value(result.shape, result.dtype)
-    call.nodes.append(replace(conv, result=fused, origin=call.origin, input=x, window=Window(rows, columns)))
+    # The passes fold this padding into the window.
+    x, fused = _padded(call, first, x, margins), Value(result.shape, result.dtype)
+    window = Window(*(Axis(axis.taps, 1, block) for axis, block in zip(conv.window, blocks)))
+    call.nodes.append(replace(conv, result=fused, origin=call.origin, input=x, window=window))
     return fused

@@ -50,10 +50,11 @@ class SubgraphImporter:
         on_cpu: Mapping[int, Refusal],
         first_position: int = 0,
         resources: Resources | None = None,
+        lean: bool = False,
     ) -> None:
         self.subgraph, self.index, self.first_position, self.resources = subgraph, index, first_position, resources
         self.on_cpu = {**shared_variables(subgraph, False), **(resources.refusals if resources else {}), **on_cpu}
-        self.scope, self.islands = Scope(subgraph), Islands()
+        self.scope, self.islands = Scope(subgraph, lean), Islands()
         self.nodes: list[Op | Foreign] = []
         self.optional: set[Foreign] = set()  # Float operators that go if only tables read their results.
         self.states: dict[int, State] = {}  # By the number of a variable tensor, or of a variable's first handle.

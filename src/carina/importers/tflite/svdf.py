@@ -9,6 +9,7 @@ from carina.importers.tflite.call import Call, describe, imports
 from carina.importers.tflite.convolution import bias_of, dense
 from carina.importers.tflite.limits import SCALE_RATIO
 from carina.importers.tflite.multipliers import scale_of
+from carina.importers.tflite.tables import every_value
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT8, INT16, INT32, INT64, Array, DType
 from carina.numerics.window import Axis, Window
@@ -30,8 +31,10 @@ def svdf(call: Call) -> Value:
     call.require_type(state, times.dtype)
     ratio = x.scale * features.scale / state.scale if state.scale else np.inf
     weights = call.data(_FEATURES).reshape(units, rank, depth).transpose(1, 0, 2).astype(INT16, order="C")
-    stage, no_bias = Stage.of(state.dtype, scale_of(ratio), state.zero), np.zeros(filters, INT64)
+    stage, no_bias = Stage.of(state.dtype, scale_of(ratio)), np.zeros(filters, INT64)
     newest = dense(call, x.value, x.zero, weights.reshape(filters, 1, 1, depth), no_bias, stage, state.dtype)
+    if state.zero:  # TFLite Micro adds it after saturating, so it may wrap.
+        newest = call.lookup(newest, (every_value(state.dtype) + state.zero).astype(state.dtype))
     older = (
         [call.slice(call.reshape(state.value, (batch, memory, rank, units)), 1, 1, memory - 1)] if memory > 1 else []
     )

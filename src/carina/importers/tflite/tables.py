@@ -8,7 +8,7 @@ import numpy as np
 
 from carina.graph.words import Word
 from carina.importers.tflite.call import Operand
-from carina.importers.tflite.fixed_point import exponential, high_product, saturated, shift_away
+from carina.importers.tflite.fixed_point import exponential, high_product, saturated, segments, shift_away
 from carina.importers.tflite.limits import SCALE_RATIO
 from carina.importers.tflite.multipliers import nearest_each, product_ratio, scale_of, single
 from carina.importers.tflite.sequences import INT32_MAX, squashed_magnitude
@@ -63,9 +63,8 @@ def knots(function: Function, low: np.float32, high: np.float32, gain: np.float3
 
 
 def interpolated(points: Array) -> Array:
-    slopes = np.diff(points).astype(np.int32)  # Wraps to 16 bits, as TFLite's does.
-    table: Array = (points[:-1, None] + ((slopes[:, None] * np.arange(128, dtype=np.int32) + 64) >> 7)).astype(INT16)
-    return table.ravel()
+    slopes = np.diff(points)  # Wraps to 16 bits, as TFLite's does.
+    return segments(points[:-1], slopes)
 
 
 def squashed(x: Operand, tanh: bool) -> Array:

@@ -13,10 +13,12 @@ from carina.numerics.types import INT8, INT16
 def lstm(call: Call) -> Value:
     cell: Cell = VariantCell(call) if is_variant(call) else PlainCell(call)
     hidden, memory = (call.reshape(state.value, (1, 1, cell.batch, -1)) for state in (cell.hidden, cell.memory))
-    products, axis = cell.input_products(), 1 if cell.time_major else 2
-    outputs = []
-    for time in range(products.shape[axis]):
-        current = call.reshape(call.slice(products, axis, time, 1), (1, 1, cell.batch, -1))
+    axis, outputs = 1 if cell.time_major else 2, []
+    # The input products of all steps are one operation, unless there is no room to keep them.
+    sequence = call.reshape(cell.x.value, (1, *cell.x.shape))
+    sequence = sequence if call.scope.lean else cell.input_products(sequence, cell.gates)
+    for time in range(sequence.shape[axis]):
+        current = call.reshape(call.slice(sequence, axis, time, 1), (1, 1, cell.batch, -1))
         hidden, memory = cell.step(current, hidden, memory)
         outputs.append(hidden if cell.time_major else call.reshape(hidden, (1, cell.batch, 1, -1)))
     call.update(HIDDEN, hidden)

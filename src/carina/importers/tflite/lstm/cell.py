@@ -2,16 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from typing import Final
 
 import numpy as np
 
 from carina.graph.ir import Value
 from carina.importers.tflite.call import Call, Operand, describe
-from carina.importers.tflite.convolution import bias_of
+from carina.importers.tflite.convolution import bias_of, dense
 from carina.importers.tflite.limits import LSTM_FORM
-from carina.importers.tflite.multipliers import scales_of
+from carina.importers.tflite.multipliers import for_wide_sums, scales_of
 from carina.numerics.scaling import Rounding, Stage
 from carina.numerics.types import INT8, INT16, Array, DType, value_range
 
@@ -27,11 +26,13 @@ CELL: Final = 19
 NORMS: Final = 20
 _TANH: Final = 4
 
+Gates = tuple[int, ...]
+
 
 class Cell(ABC):
     """Tensors of one step are [1, 1, batch, channels]. `gates` lie side by side along the channels, sigmoids first."""
 
-    def __init__(self, call: Call, gates: Sequence[int]) -> None:
+    def __init__(self, call: Call, gates: Gates) -> None:
         self.call, self.gates = call, gates
         self.x, self.time_major = call.quantised(0, 3), bool(call.option("timeMajor"))
         self.batch = self.x.shape[self.time_major]
@@ -47,14 +48,18 @@ class Cell(ABC):
         if call.option("fusedActivationFunction") != _TANH or call.option("diagonalRecurrentTensors"):
             raise LSTM_FORM.refusal("it has another activation, or diagonal recurrent weights")
         self.power = round(math.log2(self.memory.scale))
+        self._filters: dict[tuple[int, Gates], tuple[Array, Array, Stage]] = {}
 
     @abstractmethod
-    def input_products(self) -> Value:
-        """For all steps, as an image with the input's first two axes."""
+    def ratio(self, a: float, b: float, gate: int) -> float:
+        """What brings a product of two scales to that of a gate's sum."""
 
     @abstractmethod
-    def step(self, products: Value, hidden: Value, memory: Value) -> tuple[Value, Value]:
-        """The next hidden state and cell state."""
+    def input_products(self, x: Value, gates: Gates) -> Value: ...
+
+    @abstractmethod
+    def step(self, current: Value, hidden: Value, memory: Value) -> tuple[Value, Value]:
+        """The next hidden state and cell state. `current` is the step's input products or, if lean, its input."""
 
     def matrix(self, slot: int, rows: int, columns: int) -> Array:
         weights = self.call.quantised(slot)
@@ -63,17 +68,16 @@ class Cell(ABC):
             raise self.call.invalid(f"needs the shape [{rows}, {columns}] in {describe(weights.tensor)}")
         return self.call.data(slot).astype(INT16).reshape(rows, 1, 1, columns)
 
-    def stacked(
-        self, first: int, columns: int, ratio: Callable[[int, Operand], float], dtype: DType
-    ) -> tuple[Array, Stage]:
-        """One matrix for all gates, and a stage with each gate's `ratio`, given the gate and its weights."""
-        weights = np.concatenate([self.matrix(first + gate, self.units, columns) for gate in self.gates])
-        ratios = np.array([ratio(gate, self.call.input(first + gate)) for gate in self.gates])
-        multipliers, shifts = (np.repeat(column, self.units) for column in scales_of(ratios))
-        return weights, Stage(multipliers, shifts, Rounding.DOUBLE, 0, *value_range(dtype))
-
-    def biases(self) -> Array:
-        return np.concatenate([bias_of(self.call, BIASES + gate, self.units) for gate in self.gates])
+    def products(self, x: Value, like: Operand, first: int, gates: Gates, dtype: DType, biased: bool = False) -> Value:
+        """One convolution for several gates, whose weights start at input `first`. Every step shares its arrays."""
+        if (first, gates) not in self._filters:
+            weights = np.concatenate([self.matrix(first + gate, self.units, x.shape[3]) for gate in gates])
+            ratios = np.array([self.ratio(like.scale, self.call.input(first + gate).scale, gate) for gate in gates])
+            multipliers, shifts = (np.repeat(column, self.units) for column in scales_of(ratios))
+            stage = Stage(multipliers, shifts, Rounding.DOUBLE, 0, *value_range(dtype))
+            bias = np.concatenate([bias_of(self.call, BIASES + gate, self.units) * biased for gate in gates])
+            self._filters[first, gates] = weights, bias, for_wide_sums(stage) if x.dtype == INT16 else stage
+        return dense(self.call, x, like.zero, *self._filters[first, gates], dtype)
 
     def part(self, x: Value, gate: int, count: int = 1) -> Value:
         """The channels of `count` neighbouring gates."""

@@ -23,12 +23,13 @@ from carina.importers.tflite.lstm.cell import (
     RECURRENT_WEIGHTS,
     UPDATE,
     Cell,
+    Gates,
 )
 from carina.importers.tflite.lstm.normalisation import MOST_UNITS, standardised
 from carina.importers.tflite.multipliers import scale_of, single
 from carina.importers.tflite.sequences import squashed
 from carina.numerics.scaling import Rounding, Scale, Stage
-from carina.numerics.types import INT8, INT16, INT32, INT64, Array, DType
+from carina.numerics.types import INT8, INT16, INT32, Array
 
 _PEEPHOLE_SLOTS: Final = {INPUT: PEEPHOLES, FORGET: PEEPHOLES + 1, OUTPUT: PEEPHOLES + 2}
 _GATE_INTEGER_BITS: Final = 3
@@ -50,27 +51,23 @@ class VariantCell(Cell):
         if self.normalises and self.units > MOST_UNITS:
             raise LSTM_FORM.refusal(f"it normalises {self.units:,} units")
         self.unprojected = with_one_scale(call.operand(between[4]))
+        if call.has(PROJECTION):  # LiteRT then negates the zero point, which shows where the values saturate.
+            self.unprojected = self.unprojected._replace(zero=-self.unprojected.zero)
         self.gate_scales = [call.operand(number).scale if self.normalises else 2**-12 for number in between[:4]]
         if not (self.unprojected.scale and all(self.gate_scales[gate] for gate in self.gates)):
             raise LSTM_FORM.refusal("one of its intermediates has no scale")
-        self.weights, self.stage = self._gates_of(RECURRENT_WEIGHTS, self.hidden, self.outputs, INT32)
-        self.no_bias = np.zeros(len(self.weights), INT64)
         self.projection = self.matrix(PROJECTION, self.outputs, self.units) if call.has(PROJECTION) else None
 
-    def _gates_of(self, first: int, x: Operand, columns: int, dtype: DType) -> tuple[Array, Stage]:
-        return self.stacked(first, columns, lambda gate, w: self._ratio(w.scale, x.scale, gate), dtype)
-
-    def _ratio(self, a: float, b: float, gate: int) -> float:
+    def ratio(self, a: float, b: float, gate: int) -> float:
         return single(single(a * b) / self.gate_scales[gate])
 
-    def input_products(self) -> Value:
-        weights, stage = self._gates_of(INPUT_WEIGHTS, self.x, self.x.shape[2], INT16)
-        bias = self.no_bias if self.normalises else self.biases()
-        return self.call.rescale(dense(self.call, self.x.value, self.x.zero, weights, bias, stage, INT16), INT32)
+    def input_products(self, x: Value, gates: Gates) -> Value:
+        return self.call.rescale(self.products(x, self.x, INPUT_WEIGHTS, gates, INT16, not self.normalises), INT32)
 
-    def step(self, products: Value, hidden: Value, memory: Value) -> tuple[Value, Value]:
+    def step(self, current: Value, hidden: Value, memory: Value) -> tuple[Value, Value]:
         call = self.call
-        recurrent = dense(call, hidden, self.hidden.zero, self.weights, self.no_bias, self.stage, INT32)
+        products = self.input_products(current, self.gates) if call.scope.lean else current
+        recurrent = self.products(hidden, self.hidden, RECURRENT_WEIGHTS, self.gates, INT32)
         sums = call.binary(BinaryKind.ADD, products, recurrent, INT16)
         # With peepholes, the output gate has to wait for the new cell state.
         waits = call.has(_PEEPHOLE_SLOTS[OUTPUT])
@@ -113,10 +110,16 @@ class VariantCell(Cell):
         if gate == UPDATE or not self.call.has(_PEEPHOLE_SLOTS[OUTPUT]):
             return x
         weights = self._vector(_PEEPHOLE_SLOTS[gate])
-        stage = Stage.of(INT32, scale_of(self._ratio(weights.scale, 2.0**self.power, gate)))
-        return self.call.binary(
-            BinaryKind.ADD, self.call.binary(BinaryKind.MUL, memory, weights.value, INT32, stage), x, INT16
-        )
+        stage = Stage.of(INT32, scale_of(self.ratio(weights.scale, 2.0**self.power, gate)))
+        gains = self.call.data(_PEEPHOLE_SLOTS[gate])
+        if self.outputs < self.units:
+            # LiteRT takes the rows to be as long as the projected ones, and so never reaches the last elements.
+            rows = self.batch if self.time_major else 1
+            gains = np.pad(np.tile(gains[: self.outputs], rows), (0, rows * (self.units - self.outputs))).reshape(
+                rows, -1
+            )
+        products = self.call.binary(BinaryKind.MUL, memory, constant(gains), INT32, stage)
+        return self.call.binary(BinaryKind.ADD, products, x, INT16)
 
     def _normalised(self, x: Value, gates: list[int]) -> Value:
         call, vectors = self.call, [self._vector(NORMS + gate) for gate in gates]
