@@ -37,7 +37,7 @@ _MOST_MAPS = cython.declare(cython.int, 8)
 # What the search minimises. Neighbours hide part of a job's fill and drain; DMA and command fetch share the ports.
 _FILL_SHARE = cython.declare(cython.double, 0.6)
 _DRAIN_SHARE = cython.declare(cython.double, 0.6)
-_PORT_SHARE = cython.declare(cython.double, 0.02)
+_PORT_SHARE = cython.declare(cython.double, 0.07)
 
 
 class Traversal(NamedTuple):
