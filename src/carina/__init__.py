@@ -9,6 +9,9 @@ from carina.version import VERSION
 if TYPE_CHECKING:
     from carina.api import CompiledModel as CompiledModel
     from carina.api import compile as compile
+    from carina.comparison import compare as compare
+    from carina.exporting import export as export
+    from carina.inspection import inspect as inspect
     from carina.report.model import Report as Report
     from carina.runtime.backend import Declined as Declined
     from carina.runtime.delegate import delegate as delegate
@@ -21,8 +24,11 @@ _HOMES = {
     "Declined": "carina.runtime.backend",
     "Interpreter": "carina.runtime.interpreter",
     "Report": "carina.report.model",
+    "compare": "carina.comparison",
     "compile": "carina.api",
     "delegate": "carina.runtime.delegate",
+    "export": "carina.exporting",
+    "inspect": "carina.inspection",
     "verify": "carina.runtime.verify",
 }
 

@@ -1,6 +1,5 @@
 """`carina.compile`, and what it returns."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Final, TypeVar
@@ -91,13 +90,9 @@ def compile(
     )
     if separate_io_regions and options.cop_format != "COP2":
         raise InvalidConfig("separate input and output regions need the COP2 format, not COP1")
-    target = load_target(accelerator, system_config, memory_mode, config_paths(config), arena_cache_size)
+    target = load_target(accelerator, system_config, memory_mode, config, arena_cache_size)
     with naming(model):
         return CompiledModel(model_name(model), compile_model(model_bytes(model), target, options, progress))
-
-
-def config_paths(config: FilePath | Sequence[FilePath]) -> Sequence[FilePath]:
-    return [config] if isinstance(config, str | os.PathLike) else config
 
 
 def _choice(subject: str, given: str, choices: Sequence[Choice]) -> Choice:

@@ -112,7 +112,7 @@ def _files(arguments: argparse.Namespace, compiled: "CompiledModel") -> dict[Fil
 
         if os.path.splitext(arguments.report)[1].lower() in (".tflite", ".tosa", ".npz", ".ini"):
             raise FileError(f"--report would write a page over {arguments.report}", help="give it a name in .html")
-        texts[arguments.report] = render_html(report, compiled.compilation)
+        texts[arguments.report] = render_html(report)
     return {output: compiled.data, **{path: text.encode(errors="backslashreplace") for path, text in texts.items()}}
 
 

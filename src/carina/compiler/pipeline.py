@@ -8,7 +8,7 @@ from carina.compiler.linking import link
 from carina.compiler.options import Options
 from carina.compiler.sources import Source, lower_tflite, lower_tosa
 from carina.errors import Unsupported
-from carina.formats.compiled import CompiledSubgraph, NpuOperator, compiled_file, write_compiled
+from carina.formats.compiled import CompiledSubgraph, NpuOperator, compiled_file, with_system_recorded, write_compiled
 from carina.formats.payload import STOP, Payload, write_payload
 from carina.formats.sniff import model_format
 from carina.formats.tflite import Model, call_order, read_model
@@ -34,12 +34,12 @@ def compile_model(
     if kind == "npz":
         raise Unsupported("the file is raw output that has already been compiled", help="give the source model")
     if kind == "tosa":
-        source = lower_tosa(data, target.npu, options)
+        source = lower_tosa(data, target, options)
     else:
         model = read_model(data)
         if model.is_compiled:
             return _passed_through(data, model, target, options)
-        source = lower_tflite(with_integer_io(model) if options.integer_io else model, target.npu, options)
+        source = lower_tflite(with_integer_io(model) if options.integer_io else model, target, options)
     _refuse_cpu_operators(source, options)
 
     report("Scheduling")
@@ -55,9 +55,9 @@ def compile_model(
     if options.output_format == "raw":
         from carina.formats.raw import write_raw
 
-        compiled = write_raw(source.model, plans, constants)
+        compiled = write_raw(with_system_recorded(source.model, target.system), plans, constants)
     else:
-        compiled = write_compiled(source.model, plans, constants)
+        compiled = write_compiled(with_system_recorded(source.model, target.system), plans, constants)
     arena_bytes, fast_bytes = plans[0].scratch_bytes, max(plan.fast_scratch_bytes for plan in plans)
     warnings, aim = source.notes, target.system.arena_cache_size
     if aim is not None and arena_bytes > aim and not target.system.dedicated_sram:

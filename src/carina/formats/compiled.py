@@ -1,5 +1,6 @@
 """Compiled files: what the compiler hands over to make one, and what can be read back from anyone's."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
@@ -23,6 +24,7 @@ from carina.formats.tflite_edit import drop_unused_subgraphs, drop_unused_tensor
 from carina.formats.tflite_writer import ALIGNMENT, write_model
 from carina.numerics.types import INT8, UINT8, Array, DType, Shape, round_up
 from carina.targets.accelerators import Accelerator
+from carina.targets.system import System
 from carina.version import VERSION
 
 OFFSETS_METADATA: Final = "OfflineMemoryAllocation"
@@ -120,6 +122,17 @@ def bare_model(inputs: Sequence[tuple[str, Shape, DType]], outputs: Sequence[tup
     return Model((Subgraph("main", tuple(tensors), tuple(range(len(inputs))), tuple(numbers), ()),))
 
 
+def with_system_recorded(model: Model, system: System) -> Model:
+    """Names the compiler and the system in the description, so that an inspection can assume the right memories."""
+    return model._replace(description=f"Carina {VERSION} for {system.name}, {system.memory_mode}")
+
+
+def recorded_system(model: Model) -> tuple[str, str]:
+    """The names of the system config and the memory mode, or empty ones."""
+    match = re.fullmatch(r"Carina \S+ for (\S+), (\S+)", model.description)
+    return (match[1], match[2]) if match else ("", "")
+
+
 def write_compiled(source: Model, subgraphs: Sequence[CompiledSubgraph], constants: bytes) -> bytes:
     """`subgraphs` lines up with the source's. Those that no signature names and nothing calls are dropped."""
     return write_model(compiled_model(source, [_with_state_guard(source, subgraphs), *subgraphs[1:]], constants))
@@ -134,7 +147,7 @@ def compiled_model(source: Model, subgraphs: Sequence[CompiledSubgraph], constan
     offsets = [built[index][1].get(number, UNPLANNED) for index, used in zip(kept, numbers) for number in used]
     plan = Metadata(OFFSETS_METADATA, np.array([0, len(kept), len(offsets), *offsets], "<i4").tobytes())
     metadata = (*(entry for entry in model.metadata if entry.name != OFFSETS_METADATA), plan)
-    return model._replace(metadata=metadata, description=f"Carina {VERSION}")
+    return model._replace(metadata=metadata)
 
 
 def _with_state_guard(source: Model, subgraphs: Sequence[CompiledSubgraph]) -> CompiledSubgraph:
@@ -260,7 +273,7 @@ def _read_call(subgraph: Subgraph, position: int, offsets: Sequence[int], consta
         operator.inputs[REGION_INPUTS:],
         operator.outputs,
     )
-    for number in call.inputs + call.outputs:
+    for number in call.outputs:
         tensor = subgraph.tensors[number]
         if offsets[number] == UNPLANNED and not tensor.is_constant:
             raise InvalidModel(f"tensor {tensor.name!r} of NPU operator {position} has no place in the arena")

@@ -76,7 +76,9 @@ def write_raw(source: Model, subgraphs: Sequence[CompiledSubgraph], constants: b
         records = [_vela_quantisation(tensor.quantisation) for tensor in tensors[role]]
         arrays[f"{role}_quantization"] = np.array(records)
     described = {role: [_describe(tensor) for tensor in tensors[role]] for role in _ROLES}
-    arrays[_DESCRIPTION_KEY] = np.array(json.dumps({"version": _DESCRIPTION_VERSION, **described}).encode())
+    arrays[_DESCRIPTION_KEY] = np.array(
+        json.dumps({"version": _DESCRIPTION_VERSION, "producer": source.description, **described}).encode()
+    )
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue()
@@ -155,7 +157,9 @@ def _read(arrays: Mapping[str, Array]) -> CompiledFile:
     source = Model((Subgraph("main", tuple(tensors), inputs, outputs, ()),))
     plan = CompiledSubgraph([operator], offsets, sizes[0], sizes[1])
     model = compiled_model(source, [plan], arrays["weight_data"].tobytes())
-    return compiled_file(model._replace(description=model.description if described else ""))._replace(is_raw=True)
+    return compiled_file(model._replace(description=str(described["producer"]) if described else ""))._replace(
+        is_raw=True
+    )
 
 
 def _tensor(record: Mapping[str, Any]) -> Tensor:

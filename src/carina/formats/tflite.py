@@ -368,7 +368,8 @@ def _check_dataflow(subgraph: Subgraph, where: str) -> None:
         owner = f"operator {position}{where}, {operator.kind},"
         _check_numbers(owner, operator.inputs, subgraph, -1)
         _check_numbers(owner, operator.outputs + operator.intermediates, subgraph)
-        for number in operator.inputs[4 if operator.kind == ETHOS_U else 0 :]:
+        # An NPU operator also lists its scratch, and state that only it writes.
+        for number in () if operator.kind == ETHOS_U else operator.inputs:
             if ready[number]:
                 continue
             name = tensors[number].name

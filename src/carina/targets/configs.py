@@ -28,7 +28,7 @@ def load_target(
     accelerator: str,
     system_config: str | None = None,
     memory_mode: str | None = None,
-    config_files: Sequence[FilePath] = (),
+    config_files: FilePath | Sequence[FilePath] = (),
     arena_cache_size: int | str | None = None,
 ) -> Target:
     found = accelerator_named(accelerator)
@@ -39,11 +39,11 @@ def load_system(
     accelerator: Accelerator,
     system_config: str | None = None,
     memory_mode: str | None = None,
-    config_files: Sequence[FilePath] = (),
+    config_files: FilePath | Sequence[FilePath] = (),
     arena_cache_size: int | str | None = None,
 ) -> System:
     """Sections that the files do not hold are looked for among Arm's."""
-    library = _Library(config_files)
+    library = _Library([config_files] if isinstance(config_files, str | os.PathLike) else config_files)
     default_system, default_mode = DEFAULTS[accelerator.product]
     system = library.select(_SYSTEM, system_config, default_system)
     mode = library.select(_MODE, memory_mode, default_mode)

@@ -1,0 +1,1 @@
+"""C and C++ that put a compiled model into firmware."""
