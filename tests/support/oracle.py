@@ -45,7 +45,7 @@ class Oracle:
         inputs = [np.asarray(x).reshape(tensor.shape) for x, tensor in zip(inputs, self.inputs, strict=True)]
         if self._whole is None:
             possible = not self.inner and not any(_lacks_shapes(self.main, op) for op in self.main.operators)
-            self._whole = possible and _survives(self.data, inputs) and Micro(self.data)
+            self._whole = possible and micro_survives(self.data, inputs) and Micro(self.data)
         if self._whole:
             return self._whole.run(inputs)
         return self._walk(0, inputs)
@@ -91,7 +91,7 @@ class Oracle:
         tensors = [subgraph.tensors[number] for number in operator.inputs + operator.outputs if number >= 0]
         forms = tuple((t.type, t.shape, t.is_constant, t.quantisation and len(t.quantisation.scales)) for t in tensors)
         key = (operator.kind, repr(operator.options and vars(operator.options)), forms)
-        if _micro_has.get(key) or (not _lacks_shapes(subgraph, operator) and _survives(data, [values[n] for n in fed])):
+        if _micro_has.get(key) or (not _lacks_shapes(subgraph, operator) and micro_survives(data, [values[n] for n in fed])):
             _micro_has[key] = True
             return Micro(data), fed
         self.stand_ins.add(operator.kind)
@@ -146,7 +146,7 @@ def _lacks_shapes(subgraph, operator):
     return operator.kind == "TFLite_Detection_PostProcess" and not subgraph.tensors[operator.outputs[0]].shape
 
 
-def _survives(data, inputs):
+def micro_survives(data, inputs):
     """Tries TFLite Micro in a child process, as it meets some operators that it lacks with abort()."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()

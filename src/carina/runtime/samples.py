@@ -10,6 +10,7 @@ from carina.formats.tflite import Tensor
 from carina.numerics.types import Array, DType, Shape, value_range
 
 KINDS: Final = ("random", "minimum", "maximum", "smooth")
+_REACH: Final = 1 << 20  # Neither TFLite nor TOSA defines what a sum does when it overflows 32 bits.
 
 
 class Shaped(Protocol):
@@ -34,6 +35,12 @@ def varied_samples(tensors: Sequence[Tensor]) -> Iterator[tuple[str, list[Array]
         yield f"{kind}, seed {seed}, 1/{divisor} of the range", fed
 
 
+def tamed(fed: Sequence[Array], tensors: Sequence[Tensor], least: int, count: int) -> list[Array]:
+    """With each plain integer, which may be an index, a divisor or a trip count, among `count` values from `least`."""
+    plain = [tensor.dtype.kind in "iu" and tensor.quantisation is None for tensor in tensors]
+    return [np.asarray(x % count + least, x.dtype) if is_plain else x for x, is_plain in zip(fed, plain)]
+
+
 def _faint(x: Array, tensor: Tensor, divisor: int) -> Array:
     if x.dtype.kind not in "iu":
         return x if x.dtype.kind == "b" else np.asarray(x / divisor, x.dtype)
@@ -42,7 +49,7 @@ def _faint(x: Array, tensor: Tensor, divisor: int) -> Array:
 
 
 def sample(tensors: Sequence[Shaped], kind: str = "random", seed: int = 0) -> list[Array]:
-    """Integers span their type, up to 32 bits, and floats span -1 to 1."""
+    """Integers span their type, up to 21 bits, and floats span -1 to 1."""
     generator = np.random.default_rng(seed)
     return [np.asarray(_sample(tuple(t.shape), np.dtype(t.dtype), kind, generator), t.dtype) for t in tensors]
 
@@ -50,7 +57,7 @@ def sample(tensors: Sequence[Shaped], kind: str = "random", seed: int = 0) -> li
 def _sample(shape: Shape, dtype: DType, kind: str, generator: "np.random.Generator") -> Array:
     integer = dtype.kind in "iub"
     least, greatest = value_range(dtype) if integer else (-1, 1)
-    least, greatest = max(least, -(1 << 31)), min(greatest, (1 << 31) - 1)
+    least, greatest = max(least, -_REACH), min(greatest, _REACH - 1)
     if kind in ("minimum", "maximum"):
         return np.full(shape, least if kind == "minimum" else greatest, dtype)
     if kind == "random":

@@ -21,7 +21,7 @@ from carina.runtime.blame import Evidence, first_culprit
 from carina.runtime.feeding import arranged, checked, described, input_names
 from carina.runtime.loading import load
 from carina.runtime.npu import Segment
-from carina.runtime.samples import varied_samples
+from carina.runtime.samples import tamed, varied_samples
 from carina.runtime.session import Session
 from carina.simulator.hazards import find_hazards
 
@@ -29,6 +29,7 @@ _LEAST_RUNS: Final = 5
 _MOST_RUNS: Final = 32
 _ELEMENTS_FOR_RUNS: Final = 50_000_000  # Small models get more inputs, up to about a second of work.
 _MOST_LISTED_HAZARDS: Final = 8
+_PICKY: Final = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SCATTER", "DIV", "INTDIV", "WHILE")  # About their inputs.
 
 
 class Verification(NamedTuple):
@@ -115,7 +116,7 @@ class Verifier:
                     details += self._culprit(fed, number, runs)
                 return runs, [f"the compiled model differs from its source on {label}{entry[2]}", *details]
         if not runs:
-            raise InvalidInput("there are no inputs to verify with")
+            raise InvalidInput("there is no input to verify with that the source accepts", help="give your own inputs")
         return runs, []
 
     def _runs(
@@ -133,8 +134,31 @@ class Verifier:
             subgraph = self._source.model.subgraphs[entry[0]]
             elements = sum(math.prod(tensor.shape) for tensor in subgraph.tensors) + 50_000 * len(subgraph.operators)
             count = min(max(_ELEMENTS_FOR_RUNS // max(elements, 1), _LEAST_RUNS), _MOST_RUNS)
-            for kind, fed in islice(varied_samples([subgraph.tensors[number] for number in subgraph.inputs]), count):
-                yield entry, f"a generated input ({kind})", fed
+            tensors = [subgraph.tensors[number] for number in subgraph.inputs]
+            for kind, fed in islice(varied_samples(tensors), count):
+                if (accepted := self._accepted(entry[0], fed, tensors)) is not None:
+                    yield entry, f"a generated input ({kind})", accepted
+
+    def _accepted(self, index: int, fed: list[Array], tensors: list[Tensor]) -> list[Array] | None:
+        """The generated input, or one with smaller plain integers, if the source can run it."""
+        if all(
+            placement.backend == "cpu" and placement.operator.kind not in _PICKY
+            for placement in self._source.placements
+        ):
+            return fed
+        loops = any(placement.operator.kind == "WHILE" for placement in self._source.placements)
+        for candidate in ([] if loops else [fed]) + [
+            tamed(fed, tensors, *span) for span in ((0, 16), (0, 2), (1, 1), (0, 1))
+        ]:
+            snapshot = self._source.snapshot()
+            try:
+                self._source.run(index, candidate)
+                return candidate
+            except InvalidInput:
+                continue
+            finally:
+                self._source.restore(snapshot)
+        return None
 
     def _first_difference(
         self, entry: tuple[int, int, str], fed: list[Array], seed: int
