@@ -79,14 +79,14 @@ def slid(shape, window):
 
 
 def refused_limits(graph, accelerator="ethos-u55-128"):
-    found = lower(graph, target_named(accelerator).npu)
+    found = lower(graph, target_named(accelerator))
     return [refusal.limit.name for refusal in found.operators.values()] if isinstance(found, Refused) else []
 
 
 def assert_lowers_exactly(graph, accelerator="ethos-u55-128", smallest=False):
     """Returns the Kernels."""
     target = target_named(accelerator)
-    kernels = lower(graph, target.npu)
+    kernels = lower(graph, target, smallest)
     assert not isinstance(kernels, Refused), [str(refusal) for refusal in kernels.operators.values()]
     verify_kernels(kernels)
     options = Options("Size" if smallest else "Performance")

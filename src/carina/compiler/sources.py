@@ -1,7 +1,8 @@
 """From a source file to Kernels. An operator is supported exactly when it lowers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from carina.compiler.options import Options
@@ -10,11 +11,11 @@ from carina.formats.compiled import bare_model
 from carina.formats.tflite import Model
 from carina.graph.ir import Foreign, Graph, Origin, Value
 from carina.graph.ops import Reshape
-from carina.kernels.ir import Kernels
+from carina.kernels.ir import HostCall, Kernels
 from carina.lowering import Refused, lower
 from carina.numerics.types import DType, Shape
 from carina.passes import optimise
-from carina.targets.family import Npu
+from carina.targets.family import Target
 
 
 class Lowered(NamedTuple):
@@ -28,16 +29,17 @@ class Source(NamedTuple):
     subgraphs: tuple[Lowered, ...]
     callees: Mapping[tuple[int, int], tuple[int, ...]]
     notes: tuple[str, ...]
+    lean: Callable[[int], Lowered | None]  # A subgraph in the forms that need least memory, if those differ.
 
 
-def lower_tflite(model: Model, npu: Npu, options: Options) -> Source:
+def lower_tflite(model: Model, target: Target, options: Options) -> Source:
     """Tries everything on the NPU, and imports again without what was refused."""
     from carina.importers.tflite import import_model
 
     on_cpu: dict[tuple[int, int], Refusal] = {}
     while True:
         imported = import_model(model, on_cpu, options.ignore_ops)
-        attempts = [_attempt(graph, npu, options) for graph in imported.graphs]
+        attempts = [_attempt(_with_outputs_written(graph, options), target, False) for graph in imported.graphs]
         refused = {
             origin[:2]: refusal
             for attempt in attempts
@@ -45,46 +47,64 @@ def lower_tflite(model: Model, npu: Npu, options: Options) -> Source:
             for origin, refusal in attempt.operators.items()
         }
         if not refused:
-            lowered = tuple(attempt for attempt in attempts if isinstance(attempt, Lowered))
-            return Source(model, lowered, imported.callees, imported.notes)
+            break
         if refused.keys() <= on_cpu.keys():
             raise InternalError(f"an operator on the CPU was refused by the NPU: {next(iter(refused.values()))}")
         on_cpu |= refused
+    lowered = tuple(attempt for attempt in attempts if isinstance(attempt, Lowered))
+    lean_graphs = cache(lambda: import_model(model, on_cpu, options.ignore_ops, lean=True).graphs)
+
+    @cache
+    def lean(index: int) -> Lowered | None:
+        return _lean(_with_outputs_written(lean_graphs()[index], options), target, lowered[index])
+
+    return Source(_with_outputs_apart(model, lowered[0].imported), lowered, imported.callees, imported.notes, lean)
 
 
-def lower_tosa(data: bytes, npu: Npu, options: Options) -> Source:
+def lower_tosa(data: bytes, target: Target, options: Options) -> Source:
     from carina.importers.tosa import import_tosa
 
-    graph = import_tosa(data)
+    graph = _with_outputs_written(import_tosa(data), options)
     numbers = {value: number for number, value in enumerate(graph.inputs)}
     outputs: list[tuple[str, Shape, DType] | int] = []
     for value in graph.outputs:
         outputs.append(numbers.get(value, (value.name, value.shape, value.dtype)))
         numbers.setdefault(value, len(numbers))
     model = bare_model([(value.name, value.shape, value.dtype) for value in graph.inputs], outputs)
-    attempt = _attempt(graph, npu, options)
+    attempt = _attempt(graph, target, False)
     if isinstance(attempt, Refused):
         (origin, refusal), *others = attempt.operators.items()
         raise Unsupported(
-            f"{origin} cannot run on an {npu.accelerator.name}, and a TOSA graph cannot fall back on the CPU",
+            f"{origin} cannot run on an {target.npu.accelerator.name}, and a TOSA graph cannot fall back on the CPU",
             str(refusal),
             *([f"{len(others)} more operators are refused too"] if others else []),
             help=refusal.limit.remedy,
         )
-    return Source(model, (attempt,), {}, ())
+    return Source(model, (attempt,), {}, (), cache(lambda _: _lean(graph, target, attempt)))
 
 
-def _attempt(graph: Graph, npu: Npu, options: Options) -> Lowered | Refused:
-    if options.output_format == "raw" or options.separate_io_regions:
-        graph = _with_outputs_written(graph, options)
-    rewritten = optimise(graph, npu)
-    kernels = lower(rewritten, npu)
+def _attempt(graph: Graph, target: Target, lean: bool) -> Lowered | Refused:
+    rewritten = optimise(graph, target.npu, lean)
+    kernels = lower(rewritten, target, lean)
     return kernels if isinstance(kernels, Refused) else Lowered(graph, rewritten, kernels)
+
+
+def _lean(graph: Graph, target: Target, usual: Lowered) -> Lowered | None:
+    attempt = _attempt(graph, target, True)
+    return None if isinstance(attempt, Refused) or _outline(attempt) == _outline(usual) else attempt
+
+
+def _outline(lowered: Lowered) -> list[object]:
+    return [
+        step.node.origin if isinstance(step, HostCall) else [view[1:] for view in (*step.inputs, step.output)]
+        for step in lowered.kernels.steps
+    ]
 
 
 def _with_outputs_written(graph: Graph, options: Options) -> Graph:
     """Where a runtime finds outputs by offset alone, the NPU must write even a constant one, or an input."""
-    if any(isinstance(node, Foreign) for node in graph.nodes):
+    by_offset = options.output_format == "raw" or options.separate_io_regions
+    if not by_offset or any(isinstance(node, Foreign) for node in graph.nodes):
         return graph
     copies = {
         value: Value(value.shape, value.dtype, value.name)
@@ -94,3 +114,17 @@ def _with_outputs_written(graph: Graph, options: Options) -> Graph:
     nodes = (Reshape(copy, Origin(0, -1, "OUTPUT", value.name), value) for value, copy in copies.items())
     outputs = tuple(copies.get(value, value) for value in graph.outputs)
     return replace(graph, outputs=outputs, nodes=(*graph.nodes, *nodes))
+
+
+def _with_outputs_apart(model: Model, graph: Graph) -> Model:
+    """Gives each output that `_with_outputs_written` copied a tensor of its own."""
+    main = model.subgraphs[0]
+    tensors, numbers = list(main.tensors), dict[Value, int]()
+    for value, number in zip(graph.outputs, main.outputs):
+        if value.tensor is None and value not in numbers:
+            numbers[value] = len(tensors)
+            tensors.append(tensors[number]._replace(data=None, stored=None))
+    if not numbers:
+        return model
+    outputs = tuple(numbers.get(value, number) for value, number in zip(graph.outputs, main.outputs))
+    return model._replace(subgraphs=(main._replace(tensors=tuple(tensors), outputs=outputs), *model.subgraphs[1:]))

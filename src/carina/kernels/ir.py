@@ -105,6 +105,10 @@ class Kernel:
         return (*own, *(link.input2 for link in self.followers if link.input2)) if self.followers else own
 
     @property
+    def tables(self) -> tuple[bytes, ...]:
+        return tuple(filter(None, (self.table, *(link.table for link in self.followers))))
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """Of the result, before any move."""
         return self.output.shape if self.move is None else self.move.result_shape(self.output.shape)

@@ -9,7 +9,7 @@ import numpy as np
 from carina.errors import Refusal
 from carina.graph.build import GraphBuilder
 from carina.graph.ir import Op, Origin, Value
-from carina.kernels.ir import Buffer, Strided
+from carina.kernels.ir import Buffer, ChannelScales, Strided
 from carina.lowering.estimates import Estimator
 from carina.lowering.steps import Copy, Step
 from carina.lowering.strided import (
@@ -25,9 +25,9 @@ from carina.lowering.strided import (
     runs_forward,
 )
 from carina.lowering.tiling import natural_shape
-from carina.numerics.types import BOOL, INT8, Array, DType, Shape
+from carina.numerics.types import BOOL, INT8, INT64, Array, DType, Shape
 from carina.program.arithmetic import Arithmetic
-from carina.targets.family import Npu
+from carina.targets.family import Target
 
 T = TypeVar("T")
 
@@ -44,9 +44,10 @@ def stored_type(dtype: DType) -> DType:
 
 
 class KernelBuilder:
-    def __init__(self, npu: Npu) -> None:
-        self.npu, self.capabilities = npu, npu.capabilities
-        self.estimator = Estimator(npu)
+    def __init__(self, target: Target, lean: bool, estimator: Estimator, turns_images: bool) -> None:
+        self.npu, self.capabilities, self.estimator = target.npu, target.npu.capabilities, estimator
+        self.lean = lean  # Whether to save memory rather than cycles.
+        self.turns_images = turns_images  # Whether the first convolution stores its columns as rows.
         self.graph = GraphBuilder(Origin(0, 0, "", ""))
         self.name = ""  # For new buffers.
         self.steps: list[Step] = []
@@ -67,6 +68,10 @@ class KernelBuilder:
         """make(source, *how), once, so that kernels that share weights still do after a rewrite."""
         # Holding the source keeps its id from being used again.
         return self.once((make, id(source), how), lambda: (source, make(source, *how)))[1]
+
+    def uniform_scales(self, channels: int, multiplier: int, shift: int) -> ChannelScales:
+        fields = 0, multiplier, shift
+        return self.once((channels, fields), lambda: ChannelScales(*[np.full(channels, x, INT64) for x in fields]))
 
     def constant(self, data: Array, near: Buffer | None = None) -> Strided:
         dtype, content = stored_type(data.dtype), data.tobytes()

@@ -1,6 +1,5 @@
 """Convolutions: their limits, their groups, and transposed ones as a convolution for each phase of the output."""
 
-import math
 from dataclasses import replace
 from itertools import product
 from typing import Final, NamedTuple
@@ -13,17 +12,15 @@ from carina.kernels.ir import ChannelScales, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.folding import convolve, convolve_vectors
-from carina.lowering.sliding import Filter, Sweep, allocate_image
+from carina.lowering.orientation import allocate_image
+from carina.lowering.sliding import Filter, Sweep
 from carina.lowering.stages import check_type, hardware_scales, holds, magnitude, storing, through_int32
 from carina.lowering.strided import (
-    factors,
-    from_factors,
-    has_adjacent_channels,
     reshaped,
-    runs_forward,
     sliced,
 )
 from carina.lowering.tiling import check_kernel_count
+from carina.lowering.vectors import in_halves, in_memory_order, vectors_of
 from carina.numerics.scaling import Rounding, Stage
 from carina.numerics.types import INT16, INT64, Array, ceil_div
 from carina.numerics.window import POINT, Axis, Window
@@ -41,7 +38,12 @@ def lower_conv(op: Conv, builder: KernelBuilder) -> Strided | Value:
     if isinstance(what, Value):
         return what
     pointwise = op.window == POINT and x.shape[:3] == shape[:3]
-    source = _vectors(x, builder) if pointwise else builder.image(x)
+    if pointwise and groups == 1:
+        if (halved := in_halves(op, builder)) is not None:
+            return halved
+        what, source = in_memory_order(builder, what, x)
+    else:
+        source = vectors_of(builder, x) if pointwise else builder.image(x)
     if pointwise:
         target = builder.allocate((*source.shape[:-1], shape[3]), op.result.dtype, source)
     else:
@@ -119,21 +121,6 @@ class _Phases(NamedTuple):
 def _phase_weights(weights: Array, row: _Phases, columns: _Phases) -> Array:
     bordered = np.pad(weights, ((0, 0), (0, 1), (0, 1), (0, 0)))[:, row.original_taps()[0]]
     return np.concatenate([bordered[:, :, taps] for taps in columns.original_taps()])
-
-
-def _vectors(x: Value, builder: KernelBuilder) -> Strided:
-    """The input of a 1x1 convolution, with however many axes it takes to avoid a copy."""
-    place, shape = builder.held(x), (x.size // x.shape[3], x.shape[3])
-    axes = factors(place, shape)
-    if (
-        axes is not None
-        and len(axes[1]) <= 1
-        and (len(axes[0]) <= 2 or x.size >= 1024 * math.prod(run[0] for run in sorted(axes[0])[:-2]))
-    ):
-        source = from_factors(place, [axes[0], axes[1] or [(1, 0)]])
-        if has_adjacent_channels(source) and runs_forward(source):
-            return source
-    return builder.gather(x, x.shape)
 
 
 def _without_zero(op: Conv, builder: KernelBuilder) -> Value:

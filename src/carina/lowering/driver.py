@@ -10,13 +10,15 @@ from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, StateBuffer, St
 from carina.lowering import convolution, elementwise, limits, movement, pooling, rescaling, tables
 from carina.lowering.builder import KernelBuilder, Rules, stored_type
 from carina.lowering.copies import kernels_of
+from carina.lowering.estimates import Estimator
 from carina.lowering.expansions import expand
 from carina.lowering.forwarding import Forwarder, live_steps
+from carina.lowering.orientation import may_gain_by_turning
 from carina.lowering.shapes import with_best_shapes
 from carina.lowering.steps import Copy, Step, buffers_written
 from carina.lowering.strided import dense, reshaped
 from carina.lowering.tiling import natural_shape
-from carina.targets.family import Npu
+from carina.targets.family import Target
 
 RULES: Final[Rules] = {
     ops.Conv: convolution.lower_conv,
@@ -45,13 +47,19 @@ class Refused(NamedTuple):
     operators: Mapping[Origin, Refusal]
 
 
-def lower(graph: Graph, npu: Npu) -> Kernels | Refused:
-    return _Lowering(graph, npu).run()
+def lower(graph: Graph, target: Target, lean: bool = False) -> Kernels | Refused:
+    """With `lean`, it takes no form that gains cycles with memory."""
+    estimator = Estimator(target)
+    kernels = _Lowering(graph, KernelBuilder(target, lean, estimator, False)).run()
+    if lean or isinstance(kernels, Refused) or not may_gain_by_turning(kernels, target.npu.capabilities):
+        return kernels
+    turned = _Lowering(graph, KernelBuilder(target, lean, estimator, True)).run()
+    return kernels if isinstance(turned, Refused) else min(kernels, turned, key=estimator.total_cycles)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, npu: Npu) -> None:
-        self.graph, self.builder = graph, KernelBuilder(npu)
+    def __init__(self, graph: Graph, builder: KernelBuilder) -> None:
+        self.graph, self.builder = graph, builder
         self.refused: dict[Origin, Refusal] = {}
         self.buffers: dict[Value, Buffer] = {}  # Of the Values that the CPU or the caller sees.
         hosts = [node for node in graph.nodes if isinstance(node, Foreign)]
@@ -96,7 +104,9 @@ class _Lowering:
         probes = {
             value: place._replace(dtype=value.dtype) for value, place in probes.items() if value not in self.buffers
         }
-        return with_best_shapes(Kernels(steps, inputs, outputs, states, tensors, probes))
+        kernels = with_best_shapes(Kernels(steps, inputs, outputs, states, tensors, probes))
+        builder.estimator.in_arena.update(kernels.tensors)
+        return kernels
 
     def _start(self, origin: Origin) -> None:
         self.builder.graph.origin = origin
@@ -134,7 +144,9 @@ class _Lowering:
 
     def _new_buffer(self, value: Value) -> Buffer:
         shape = natural_shape(value.shape, None, self.builder.capabilities) if value.size else (1, 1, 0)
-        return Buffer(shape, value.dtype, value.name, None if value.data is None else value.data.tobytes())
+        buffer = Buffer(shape, value.dtype, value.name, None if value.data is None else value.data.tobytes())
+        self.builder.estimator.in_arena.add(buffer)
+        return buffer
 
     def _place(self, value: Value) -> Buffer:
         buffer = self._new_buffer(value)

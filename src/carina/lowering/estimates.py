@@ -1,40 +1,40 @@
 """Rough cycles of a kernel, for choosing between forms before anything is scheduled."""
 
-from collections.abc import Hashable
 from typing import Final
 
 import numpy as np
 
-from carina.kernels.ir import Kernel, View
+from carina.kernels.ir import Buffer, Kernel, Kernels, View
 from carina.program.commands import BRICK_CHANNELS, CONSTANTS, SCRATCH, Block, FeatureMap, Job, Layout, Span
-from carina.schedule.jobs import SCALE_RECORD_BYTES
+from carina.schedule.jobs import SCALE_RECORD_BYTES, sram_region
 from carina.schedule.views import Place, feature_map, suits_bricks
-from carina.targets.family import Npu
-from carina.targets.system import Memory, System
+from carina.targets.family import Target
 
 KERNEL_CYCLES: Final = 60  # Fetching its commands, and the part of its start that no neighbour hides.
-_FETCH_CYCLES_PER_BYTE: Final = 0.5  # Weights must come from flash once, mostly behind other work.
+_FETCH_SHOWN: Final = 0.5  # Of the time to fetch weights from a slower memory; other work hides the rest.
 
 
 class Estimator:
-    """Takes every map to be in an ordinary SRAM, so that a model lowers alike for all memory modes."""
+    """Takes weights and feature maps to be in SRAM, apart from those that must be in the arena."""
 
-    def __init__(self, npu: Npu) -> None:
-        self._npu = npu
-        beat = npu.accelerator.port_bytes
-        sram = Memory("Sram", 0, beat, beat, 32, 32, 32, 32)
-        self._system = System("", "", 1, sram._replace(port=1), sram, sram, None)
-        self._known: dict[Hashable, float] = {}
+    def __init__(self, target: Target) -> None:
+        self._npu, self._system = target
+        system = target.system
+        self._sram = sram_region(system)
+        self._slow = system.constants.bytes_per_cycle < system.cache.bytes_per_cycle
+        self._known: dict[Job, float] = {}
+        self.in_arena: set[Buffer] = set()
 
     def cycles(self, kernel: Kernel, repeats: int = 1) -> float:
         """For the kernel and others like it that share its weights."""
         weights: tuple[Span, ...] = ()
         scales: tuple[Span, ...] = ()
         if kernel.weights is not None:
-            weights = (Span(CONSTANTS, 0, 16 + int(np.count_nonzero(kernel.weights)) + kernel.weights.size // 8),)
-            scales = (Span(CONSTANTS, 0, SCALE_RECORD_BYTES * len(kernel.weights)),)
-        second = None if kernel.input2 is None else _map(kernel.input2, False)
-        maps = _map(kernel.input, False), _map(kernel.output, True)
+            region = self._sram if self._slow else CONSTANTS
+            weights = (Span(region, 0, 16 + int(np.count_nonzero(kernel.weights)) + kernel.weights.size // 8),)
+            scales = (Span(region, 0, SCALE_RECORD_BYTES * len(kernel.weights)),)
+        second = None if kernel.input2 is None else self._map(kernel.input2, False)
+        maps = self._map(kernel.input, False), self._map(kernel.output, True)
         job = Job(
             kernel.operation,
             *maps,
@@ -48,9 +48,13 @@ class Estimator:
         )
         if job not in self._known:
             self._known[job] = self._npu.best_block(job, self._system)[1].cycles + KERNEL_CYCLES
-        return self._known[job] * repeats + _FETCH_CYCLES_PER_BYTE * sum(span.size_bytes for span in weights + scales)
+        fetched = sum(span.size_bytes for span in weights + scales) / self._system.constants.bytes_per_cycle
+        return self._known[job] * repeats + _FETCH_SHOWN * fetched
 
+    def total_cycles(self, kernels: Kernels) -> float:
+        return sum(self.cycles(step) for step in kernels.steps if isinstance(step, Kernel))
 
-def _map(view: View, written: bool) -> FeatureMap:
-    bricks = view.buffer.shape[2] >= BRICK_CHANNELS and suits_bricks(view, written)
-    return feature_map(view, Place(SCRATCH, Layout(bricks)))._replace(address=0)
+    def _map(self, view: View, written: bool) -> FeatureMap:
+        pinned = view.buffer in self.in_arena
+        bricks = not pinned and view.buffer.shape[2] >= BRICK_CHANNELS and suits_bricks(view, written)
+        return feature_map(view, Place(SCRATCH if pinned else self._sram, Layout(bricks)))._replace(address=0)

@@ -14,15 +14,17 @@ import numpy as np
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.copies import estimated_cycles
-from carina.lowering.sliding import Filter, Sweep, apply_to_vectors, oriented, slide, with_padding
-from carina.lowering.strided import reshaped, sliced
-from carina.numerics.types import INT16, Array, ceil_div
+from carina.lowering.orientation import is_turned
+from carina.lowering.sliding import Filter, Sweep, slide, swapped, with_padding
+from carina.lowering.strided import has_adjacent_channels, reshaped, sliced
+from carina.lowering.vectors import apply_weights
+from carina.numerics.types import INT16, Array, ceil_div, value_range
 from carina.numerics.window import POINT, Axis, Window
-from carina.program.arithmetic import Operation
+from carina.program.arithmetic import Arithmetic, Operation
 
 _LANES: Final = 8
 _THIN: Final = 12  # Channels, in or out, up to which folding is always worth a trial.
-_LEAST_OUTPUTS: Final = 256  # Below this a kernel's fixed costs outweigh any gain.
+_LEAST_WORK: Final = 256  # Outputs times taps. Below this a kernel's fixed costs outweigh any gain.
 _MOST_FOLDED_DEPTH: Final = 4096
 
 
@@ -40,21 +42,24 @@ def convolve_vectors(builder: KernelBuilder, what: Filter, source: Strided, targ
         if image and result and count > 1:
             convolve(builder, Sweep(what, image, result, POINT))
             return
-    apply_to_vectors(builder, what, source, target)
+    apply_weights(builder, what, source, target)
 
 
 def convolve(builder: KernelBuilder, sweep: Sweep) -> None:
-    sweep = oriented(builder, sweep)
+    if is_turned(sweep.source, sweep.source, builder.capabilities):
+        sweep = swapped(builder, sweep)
     what, source, target, window = sweep
     key = what.operation, window, *[(x.shape, x.dtype, x.strides) for x in (source, target)]
     builder.cheapest(key, [partial(slide, builder, sweep), *_forms(builder, sweep)], partial(estimated_cycles, builder))
 
 
 def _forms(builder: KernelBuilder, sweep: Sweep) -> Iterator[Callable[[], None]]:
-    what, source, target, (_, columns) = sweep
+    what, source, target, (rows, columns) = sweep
     (_, _, width, depth), (_, _, outputs, channels) = source.shape, target.shape
     is_padded = bool(columns.before or columns.after)
     few_outputs = channels < 2 * _LANES and channels % _LANES != 0
+    if what.operation is Operation.CONV and (flat := _flattened(builder, sweep)):
+        yield flat
     if what.operation is Operation.DEPTHWISE:
         if depth > _LANES // 2:
             return
@@ -64,13 +69,15 @@ def _forms(builder: KernelBuilder, sweep: Sweep) -> Iterator[Callable[[], None]]
     elif not (few_outputs or (columns.taps > 1 and (depth <= _THIN or (depth % 32 and not is_padded)))):
         return
     if (
-        math.prod(target.shape) < _LEAST_OUTPUTS
+        math.prod(target.shape) * rows.taps * columns.taps < _LEAST_WORK
         or columns.before < 0
         or source.strides[2] != depth * source.dtype.itemsize
     ):
         return
     groups = [1]
-    if few_outputs and target.strides[2] == channels * target.dtype.itemsize:
+    if (few_outputs or (depth <= 4 and channels <= 2 * _LANES and columns.taps > 4)) and target.strides[
+        2
+    ] == channels * target.dtype.itemsize:
         fitting = [count for count in range(2, 2 * _LANES + 1) if outputs % count == 0 and count * channels <= 64]
         groups += sorted(fitting, key=lambda count: (ceil_div(count * channels, _LANES) / count, count))[:3]
     for group in groups:
@@ -82,9 +89,14 @@ def _forms(builder: KernelBuilder, sweep: Sweep) -> Iterator[Callable[[], None]]
         span = advance - columns.stride + columns.extent
         if span != advance and span * depth <= _MOST_FOLDED_DEPTH and columns.dilation <= 2:
             overlapping = _Fold(group, advance, span)
-            yield partial(_slide_padded if is_padded else _slide_folded, builder, sweep, overlapping)
-            if is_padded and group == 1:
+            if not is_padded:
+                yield partial(_slide_folded, builder, sweep, overlapping)
+            elif group == 1:
                 yield partial(_slide_inside, builder, sweep, overlapping)
+            if is_padded and not builder.lean:
+                yield partial(_slide_padded, builder, sweep, overlapping)
+    if rows.taps > 1 and columns.taps * depth <= 2 * _LANES and not builder.lean:
+        yield partial(_slide_unrolled, builder, sweep)
 
 
 def _slide_folded(builder: KernelBuilder, sweep: Sweep, fold: _Fold) -> None:
@@ -135,6 +147,37 @@ def _slide_inside(builder: KernelBuilder, sweep: Sweep, fold: _Fold) -> None:
                 builder,
                 Sweep(what, source, result, Window(rows, columns._replace(before=-first).fitted(width, len(part)))),
             )
+
+
+def _slide_unrolled(builder: KernelBuilder, sweep: Sweep) -> None:
+    """First lays each window's columns out as channels, with weights of 0 and 1, so that only its rows are left."""
+    what, source, target, (rows, columns) = sweep
+    depth, zero = columns.taps * source.shape[3], what.arithmetic.input_zero
+    unrolled = builder.allocate((*source.shape[:2], target.shape[2], depth), source.dtype)
+    ones = np.eye(depth, dtype=INT16).reshape(depth, 1, columns.taps, -1)
+    arithmetic = Arithmetic(*value_range(source.dtype), zero, zero)
+    picks = Filter(Operation.CONV, arithmetic, ones, builder.uniform_scales(depth, 1, 0))
+    slide(builder, Sweep(picks, source, unrolled, Window(columns=columns)))
+    weights = builder.derived(np.reshape, what.weights, (target.shape[3], rows.taps, 1, depth))
+    slide(builder, Sweep(what._replace(weights=weights), unrolled, target, Window(rows=rows)))
+
+
+def _flattened(builder: KernelBuilder, sweep: Sweep) -> Callable[[], None] | None:
+    """A window that holds whole rows of its input holds one run of memory, and so is a fully connected layer."""
+    what, source, target, window = sweep
+    (batch, height, width, depth), (rows, columns) = source.shape, window
+    size = rows.taps * width * depth
+    if window.is_padded or min(rows.before, columns.before) < 0 or columns.taps != width or rows.extent != rows.taps:
+        return None
+    image = reshaped(source, (batch, height * width * depth))
+    if not image or not has_adjacent_channels(image) or size == depth or size > builder.capabilities.most_side:
+        return None
+    item = source.dtype.itemsize
+    vectors = image._replace(
+        shape=(batch, target.shape[1], 1, size), strides=(image.strides[0], rows.stride * width * depth * item, 0, item)
+    )
+    flat = what._replace(weights=builder.derived(np.reshape, what.weights, (target.shape[3], 1, 1, size)))
+    return partial(apply_weights, builder, flat, vectors, target)
 
 
 def _deepened(x: Strided, columns: int, step: int, channels: int) -> Strided:

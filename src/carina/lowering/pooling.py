@@ -9,7 +9,8 @@ from carina.graph.ir import Value
 from carina.graph.ops import Conv, Fold, Pool, Reduce
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
-from carina.lowering.sliding import Filter, Sweep, allocate_image, apply_to_vectors, oriented, slide
+from carina.lowering.orientation import allocate_image
+from carina.lowering.sliding import Filter, Sweep, apply_to_vectors, slide
 from carina.lowering.stages import check_type, holds, magnitude, scaling, through_int32, widened
 from carina.lowering.strided import sliced
 from carina.numerics.scaling import Stage
@@ -56,7 +57,7 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
     for start in channels[::most]:
         part = channels[start : start + most]
         sweep = Sweep(Filter(_OPERATIONS[fold], arithmetic), sliced(source, 3, part), sliced(target, 3, part), window)
-        slide(builder, oriented(builder, sweep))
+        slide(builder, sweep)
     return target
 
 

@@ -5,18 +5,18 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from carina.kernels.ir import Buffer, ChannelScales, Kernel, Strided
+from carina.kernels.ir import ChannelScales, Kernel, Strided
 from carina.lowering import limits
-from carina.lowering.builder import KernelBuilder, stored_type
+from carina.lowering.builder import KernelBuilder
 from carina.lowering.movement import padded
-from carina.lowering.strided import as_view, dense, permuted, refined, reshaped, sliced
+from carina.lowering.orientation import SWAP, is_turned
+from carina.lowering.strided import as_view, permuted, refined, reshaped, sliced
 from carina.lowering.tiling import check_kernel_count, tile_vectors
 from carina.lowering.windows import Share, shares
-from carina.numerics.types import Array, DType, Shape, value_range
+from carina.numerics.types import Array, Shape, value_range
 from carina.numerics.window import POINT, Axis, Window
 from carina.program.arithmetic import WEIGHTED, Arithmetic, Operation
 
-_SWAP: Final = 0, 2, 1, 3
 _MOST_STRIDE_SHARES: Final = 16  # Beyond this, gathering the windows first is quicker than a kernel for each.
 
 
@@ -54,15 +54,6 @@ class Sweep(NamedTuple):
     window: Window
 
 
-def allocate_image(builder: KernelBuilder, source: Strided, shape: Shape, dtype: DType) -> Strided:
-    """The result of sliding over `source`, with its rows and columns in the same order."""
-    swapped = _is_swapped(source, shape, builder)
-    batch, rows, columns, channels = stored = tuple(shape[axis] for axis in _SWAP) if swapped else shape
-    dtype = stored_type(dtype)
-    image = dense(Buffer((batch * rows, columns, channels), dtype, builder.name), stored, dtype)
-    return permuted(image, _SWAP) if swapped else image
-
-
 def apply_to_vectors(builder: KernelBuilder, what: Filter, source: Strided, target: Strided) -> None:
     """A window of one position, on any number of axes."""
     operation, arithmetic, weights, scales = what
@@ -73,12 +64,18 @@ def apply_to_vectors(builder: KernelBuilder, what: Filter, source: Strided, targ
             )
 
 
-def oriented(builder: KernelBuilder, sweep: Sweep) -> Sweep:
-    return _swapped(builder, sweep) if _is_swapped(sweep.source, sweep.target.shape, builder) else sweep
+def swapped(builder: KernelBuilder, sweep: Sweep) -> Sweep:
+    """The same work, with rows and columns exchanged."""
+    what, source, target, window = sweep
+    if what.weights is not None:
+        what = what._replace(weights=builder.derived(_transposed, what.weights))
+    return Sweep(what, permuted(source, SWAP), permuted(target, SWAP), Window(window.columns, window.rows))
 
 
 def slide(builder: KernelBuilder, sweep: Sweep) -> None:
     capabilities = builder.capabilities
+    if is_turned(sweep.target, sweep.source, capabilities):
+        sweep = swapped(builder, sweep)
     what, source, target, window = sweep = _stacked(sweep)
     _, height, width, _ = source.shape
     rows = shares(window.rows, height, target.shape[1], capabilities, skips=True)
@@ -96,21 +93,6 @@ def slide(builder: KernelBuilder, sweep: Sweep) -> None:
         part = sliced(sliced(source, 1, row.inputs), 2, column.inputs)
         result = sliced(sliced(target, 1, row.outputs), 2, column.outputs)
         _emit(builder, Sweep(_trimmed(builder, what, row, column), part, result, Window(row.axis, column.axis)))
-
-
-def _is_swapped(source: Strided, shape: Shape, builder: KernelBuilder) -> bool:
-    """Whether columns should serve as rows: they do in memory, or a single column would half fill the microblocks."""
-    batch, rows, columns, _ = source.shape
-    if rows > 1 and columns > 1:
-        return source.strides[2] > source.strides[1]
-    return batch == 1 and shape[2] == 1 < shape[1] and builder.capabilities.microblock[1] > 1
-
-
-def _swapped(builder: KernelBuilder, sweep: Sweep) -> Sweep:
-    what, source, target, window = sweep
-    if what.weights is not None:
-        what = what._replace(weights=builder.derived(_transposed, what.weights))
-    return Sweep(what, permuted(source, _SWAP), permuted(target, _SWAP), Window(window.columns, window.rows))
 
 
 def _stacked(sweep: Sweep) -> Sweep:
@@ -142,7 +124,7 @@ def _some_taps(weights: Array, rows: range, columns: range) -> Array:
 
 
 def _transposed(weights: Array) -> Array:
-    return weights.transpose(_SWAP).copy()
+    return weights.transpose(SWAP).copy()
 
 
 def _emit(builder: KernelBuilder, sweep: Sweep) -> None:
@@ -155,7 +137,7 @@ def _emit(builder: KernelBuilder, sweep: Sweep) -> None:
     if min(height, width) > most_rows or height * width > most_area:
         raise limits.WINDOW.refusal(f"its window is {height} by {width}")
     if height > most_rows:
-        what, source, target, window = _swapped(builder, sweep)
+        what, source, target, window = swapped(builder, sweep)
     if window == POINT:
         apply_to_vectors(builder, what, source, target)
         return

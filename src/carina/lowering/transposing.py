@@ -11,12 +11,12 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from carina.kernels.ir import ChannelScales, Kernel
+from carina.kernels.ir import Kernel
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.steps import Copy
 from carina.lowering.strided import Run, coalesce, make_view, sliced, split
 from carina.lowering.tiling import Nest, tile_vectors
-from carina.numerics.types import INT16, INT64, Array, value_range
+from carina.numerics.types import INT16, Array, value_range
 from carina.numerics.window import POINT, Axis, Window
 from carina.program.arithmetic import Activation, Arithmetic, Operation
 
@@ -137,10 +137,7 @@ def _weights(builder: KernelBuilder, block: list[Run], tap: int | None, item: in
 
 def _form(copy: Copy, nest: Nest, window: Window, weights: Array, builder: KernelBuilder) -> Form:
     arithmetic = copy.arithmetic or Arithmetic(*value_range(copy.target.dtype))
-    fields = len(weights), arithmetic.multiplier, arithmetic.shift
-    scales = builder.once(
-        ("scales", *fields), lambda: ChannelScales(*[np.full(len(weights), field, INT64) for field in (0, *fields[1:])])
-    )
+    scales = builder.uniform_scales(len(weights), arithmetic.multiplier, arithmetic.shift)
     output, source = nest.views
     arithmetic = arithmetic._replace(multiplier=1, shift=0)
     kernel = Kernel(
