@@ -1,20 +1,16 @@
 """Ties a Program's buffers to the tensors of the file that holds it."""
 
-from collections.abc import Sequence
 
-from carina.compiler.sources import Lowered
+from carina.compiler.compilation import Levels
 from carina.formats.compiled import CompiledSubgraph, NewTensor, NpuOperator
 from carina.formats.tflite import Subgraph
 from carina.kernels.ir import Buffer, HostCall
 from carina.numerics.types import Array
-from carina.program.ir import Program
 
 
-def link(
-    source: Subgraph, lowered: Lowered, program: Program, payloads: Sequence[bytes], base: int
-) -> CompiledSubgraph:
+def link(source: Subgraph, levels: Levels, base: int) -> CompiledSubgraph:
     """The subgraph's share of the arena starts at `base`."""
-    kernels = lowered.kernels
+    kernels, program = levels.kernels, levels.program
     new_tensors: list[NewTensor] = []
     offsets: dict[int, int] = {}
     folded: dict[int, Array] = {}
@@ -32,7 +28,7 @@ def link(
             offsets[number] = base + program.addresses[buffer]
     calls = [step for step in program.steps if isinstance(step, HostCall)]
     constants = [(value.tensor, value) for call in calls for value in call.node.inputs]
-    for tensor, value in (*constants, *zip(source.outputs, lowered.rewritten.outputs)):
+    for tensor, value in (*constants, *zip(source.outputs, levels.rewritten.outputs)):
         if tensor is not None and value.data is not None and not source.tensors[tensor].is_constant:
             folded[tensor] = value.data
 
@@ -46,7 +42,7 @@ def link(
 
     last_writers = {buffer: step for step in program.steps if not isinstance(step, HostCall) for buffer in step.outputs}
     operators: list[int | NpuOperator] = []
-    remaining = iter(payloads)
+    remaining = iter(levels.payloads)
     for step in program.steps:
         if isinstance(step, HostCall):
             operators.append(step.node.origin.position)

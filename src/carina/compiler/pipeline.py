@@ -1,6 +1,7 @@
 """A compile from end to end."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from carina.compiler.budget import choose_schedule
 from carina.compiler.compilation import Compilation, Levels
@@ -13,7 +14,7 @@ from carina.formats.payload import STOP, Payload, write_payload
 from carina.formats.sniff import model_format
 from carina.formats.tflite import Model, call_order, read_model
 from carina.formats.tflite_edit import with_integer_io
-from carina.kernels.ir import HostCall
+from carina.kernels.ir import HostCall, Kernels
 from carina.numerics.types import round_up
 from carina.schedule.constants import Pool
 from carina.schedule.order import HostTraits
@@ -107,8 +108,8 @@ def _schedule(
     pool, taken, alignment = Pool(), 0, options.cpu_tensor_alignment
     levels: dict[int, Levels] = {}
     for index in _running(model, source.callees):
-        lowered = source.subgraphs[index]
-        scheduler = Scheduler(lowered.kernels, target, options, traits, pool)
+        usual = source.subgraphs[index]
+        scheduler = Scheduler(usual.kernels, partial(_lean_kernels, source, index), target, options, traits, pool)
         own = options
         if index and not target.system.dedicated_sram and options.sram_bytes is not None:
             own = options._replace(sram_bytes=None, optimise="Size")
@@ -117,19 +118,25 @@ def _schedule(
         if index:
             taken += round_up(program.arena_bytes, alignment)
         payloads = tuple(_payload(words, target, options, program.fast_scratch_bytes) for words in scheduled.words)
+        lowered = usual if scheduled.kernels is usual.kernels else source.lean(index) or usual
         levels[index] = Levels(*lowered, program, scheduled.streams, payloads)
 
     plans = [CompiledSubgraph((), {}, 0)] * len(model.subgraphs)
     top = 0
     for index, each in sorted(levels.items()):
         base = round_up(top, alignment)
-        plans[index] = link(model.subgraphs[index], source.subgraphs[index], each.program, each.payloads, base)
+        plans[index] = link(model.subgraphs[index], each, base)
         top = base + each.program.arena_bytes
     plans[0] = plans[0]._replace(scratch_bytes=top)
     if options.output_format == "raw" and not plans[0].operators:
         main = model.subgraphs[0]
         plans[0] = plans[0]._replace(operators=[NpuOperator(_payload(STOP, target, options, 0), main.inputs, ())])
     return tuple(each for _, each in sorted(levels.items())), plans, pool.to_bytes()
+
+
+def _lean_kernels(source: Source, index: int) -> Kernels | None:
+    lean = source.lean(index)
+    return lean.kernels if lean else None
 
 
 def _running(model: Model, callees: Mapping[tuple[int, int], tuple[int, ...]]) -> list[int]:

@@ -26,7 +26,7 @@ POSITIONS = cython.declare(cython.int, 4)
 STRIDE = cython.declare(cython.int, 5)  # These four map output positions to positions of the view.
 EXTENT = cython.declare(cython.int, 6)
 BEFORE = cython.declare(cython.int, 7)
-DOUBLING = cython.declare(cython.int, 8)
+DIVISOR = cython.declare(cython.int, 8)
 WRITES = cython.declare(cython.int, 9)
 # Columns of the table of buffers.
 SIZE = cython.declare(cython.int, 0)
@@ -44,7 +44,7 @@ WARM_UP_ROUNDS = cython.declare(cython.int, 16)  # In these the early kernels fi
 @cython.exceptval(check=False)
 def _low(access: cython.p_longlong, start: cython.longlong) -> cython.longlong:
     """The first byte behind output positions from `start` on."""
-    position: cython.longlong = max(0, start * access[STRIDE] - access[BEFORE]) >> access[DOUBLING]
+    position: cython.longlong = max(0, start * access[STRIDE] - access[BEFORE]) // access[DIVISOR]
     return access[OFFSET] + min(position, access[POSITIONS] - 1) * access[ADVANCE]
 
 
@@ -54,7 +54,7 @@ def _low(access: cython.p_longlong, start: cython.longlong) -> cython.longlong:
 def _high(access: cython.p_longlong, stop: cython.longlong) -> cython.longlong:
     """The end of the bytes behind output positions up to `stop`."""
     position: cython.longlong = max(0, (stop - 1) * access[STRIDE] + access[EXTENT] - access[BEFORE] - 1)
-    return access[OFFSET] + min(position >> access[DOUBLING], access[POSITIONS] - 1) * access[ADVANCE] + access[SPAN]
+    return access[OFFSET] + min(position // access[DIVISOR], access[POSITIONS] - 1) * access[ADVANCE] + access[SPAN]
 
 
 @cython.final
@@ -81,15 +81,15 @@ class Cascades:
         self.demand, self.written, self.wanted = np.zeros((3, most, 1), np.int64)
         self.used = 0
 
-    def mirrored(self) -> "Cascades":
-        """The same problem with every stripe axis reversed, for groups that run from the last row to the first."""
+    def mirrored(self) -> tuple[Array, Array, Array]:
+        """The tables with every stripe axis reversed, for groups that run from the last row to the first."""
         steps, accesses, buffers = np.array(self.steps), np.array(self.accesses), np.asarray(self.buffers)
         lengths = np.repeat(steps[: len(steps) - 1, LENGTH], np.diff(steps[:, ACCESSES]))
         a = accesses.T
         a[OFFSET] = buffers[a[BUFFER], SIZE] - a[OFFSET] - (a[POSITIONS] - 1) * a[ADVANCE] - a[SPAN]
-        a[BEFORE] = (lengths - 1) * a[STRIDE] + a[EXTENT] - a[BEFORE] - (a[POSITIONS] << a[DOUBLING])
+        a[BEFORE] = (lengths - 1) * a[STRIDE] + a[EXTENT] - a[BEFORE] - a[POSITIONS] * a[DIVISOR]
         steps[:, PHASE] = (steps[:, LENGTH] - steps[:, PHASE]) % steps[:, GRANULE]
-        return Cascades(steps, accesses, buffers, self.input_reuse)
+        return steps, accesses, buffers
 
     def progress(self, first: int, last: int, rate: int) -> tuple[Array, list[int]]:
         """For each kernel of a group, first to last: the positions that are done after each round, and its rate."""
@@ -101,10 +101,11 @@ class Cascades:
 
     @cython.locals(found="long long[:, ::1]", done="long long[:, ::1]", brief="long long[::1]")
     def groups_ending_at(self, last: cython.int, rate: cython.longlong, most_bytes: cython.longlong) -> Array:
-        """A row for each group, shortest first: its first kernel's rate and stripes, its peak, and its rings' bytes."""
+        """A row for each group, shortest first: its first kernel's rate and stripes, and the bytes of its peak, of
+        its rings, and that its output shares with its input."""
         longest: cython.int = min(last + 1, MOST_KERNELS)
         done = self._begin(last, rate, longest)
-        table = np.empty((longest, 4), np.int64)
+        table = np.empty((longest, 5), np.int64)
         found = table
         brief = np.zeros(longest, np.int64)  # At each kernel, the bytes of rings that are empty between rounds.
         count: cython.int = 0
@@ -131,7 +132,8 @@ class Cascades:
                     for index in range(last - self.buffers[buffer, LAST], count + 1):
                         brief[index] += ring
                         most_brief = max(most_brief, brief[index])
-            found[count, 2] = self.steps[step, LIVE] + born + lasting + most_brief - self._reused_bytes(step, last)
+            found[count, 4] = self._reused_bytes(step, last)
+            found[count, 2] = self.steps[step, LIVE] + born + lasting + most_brief - found[count, 4]
             found[count, 3] = lasting + most_brief
             count += 1
         return table[:count]
@@ -220,7 +222,7 @@ class Cascades:
             if access[WRITES]:
                 ends = cython.address(self.written[slot, 0])
             else:
-                self.pace[slot] = max(self.pace[slot], rate * access[STRIDE] * access[ADVANCE] >> access[DOUBLING])
+                self.pace[slot] = max(self.pace[slot], rate * access[STRIDE] * access[ADVANCE] // access[DIVISOR])
             for turn in range(1, self.rounds):
                 if done[turn]:
                     ends[turn] = max(ends[turn], _high(access, done[turn]))

@@ -3,6 +3,9 @@
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
+from carina.numerics.types import Array
 from carina.schedule.constants import Encoder, Pool
 from carina.schedule.loads import Feeding, Load, feed, load_tables
 from carina.schedule.memory import Liveness, Memory
@@ -17,7 +20,7 @@ class Draft(NamedTuple):
     plan: Plan
     sequenced: Sequenced
     feeding: Feeding
-    table_sources: list[int | None]
+    table_sources: list[tuple[int, ...]]
     tables: list[Load]
     prefetched: Prefetched
     memory: Memory
@@ -28,42 +31,40 @@ class Draft(NamedTuple):
     def sram_bytes(self) -> int:
         return self.memory.sizes[self.problem.sram]
 
+    def excess_bytes(self) -> Array:
+        """For each step, how far the allocation around its group passes the budget."""
+        groups = self.plan.groups
+        crowding = np.maximum.reduceat(self.memory.crowding, [times.start for times in self.sequenced.group_times])
+        excess = np.maximum(crowding - self.plan.budget_bytes, 0)
+        return np.repeat(excess, [group.last - group.first + 1 for group in groups])
 
-class Drafter:
-    """Does once for a plan what does not depend on how much is prefetched."""
 
-    def __init__(self, problem: Problem, plan: Plan, encoder: Encoder, pool: Pool, alignment: int) -> None:
-        self._problem, self._plan, self._pool, self._alignment = problem, plan, pool.copy(), alignment
-        self._sequenced = sequence(problem, plan)
-        self._feeding = feed(problem, plan, self._sequenced, encoder, self._pool)
-        self._table_sources, self._tables = load_tables(problem, self._sequenced, self._pool)
-        self._liveness = Liveness(problem, self._sequenced)
-        self._live = self._liveness.sram_bytes()
-        needed = self._live.copy()
-        for load in self._feeding.loads:
+class Drafter(NamedTuple):
+    encoder: Encoder
+    pool: Pool  # What other subgraphs have put among the constants.
+    alignment: int
+
+    def draft(self, problem: Problem, plan: Plan, margins: Array, effort: int) -> Draft:
+        """Prefetching keeps `margins` short of the budget at each step. `effort` is the allocator's."""
+        pool = self.pool.copy()
+        sequenced = sequence(problem, plan)
+        feeding = feed(problem, plan, sequenced, self.encoder, pool)
+        table_sources, tables = load_tables(problem, sequenced, pool)
+        liveness = Liveness(problem, sequenced)
+        needed = liveness.sram_bytes()
+        for load in feeding.loads:
             needed[load.first : load.last + 1] += load.size_bytes
-        self.needed_bytes = int(needed.max(initial=problem.edge_bytes))
 
-    def draft(self, prefetch_bytes: int, enough_bytes: int, effort: int) -> Draft:
-        """Prefetches while at most `prefetch_bytes` are live. The allocator stops at `enough_bytes` or `effort`."""
-        problem, pieces, loads = self._problem, self._sequenced.pieces, self._feeding.loads
-        prefetcher = Prefetcher(problem.pricer.target, loads, self._tables, prefetch_bytes - self._live)
+        room = plan.budget_bytes - margins[[piece.position for piece in sequenced.pieces]] - needed
+        prefetcher = Prefetcher(problem.pricer.target, feeding.loads, tables, room)
         begin = 0
-        for on_host, run in groupby((piece.price for piece in pieces), lambda price: price is None):
+        for on_host, run in groupby((piece.price for piece in sequenced.pieces), lambda price: price is None):
             spare = [price.work + price.latency / 4 - price.flash if price else 0 for price in run]
             if not on_host:
                 prefetcher.plan(begin, spare)
             begin += len(spare)
-        memory = self._liveness.place(loads, prefetcher.result, self._alignment, enough_bytes, effort)
+        memory = liveness.place(feeding.loads, prefetcher.result, self.alignment, plan.budget_bytes, effort)
+        needed_bytes = int(needed.max(initial=problem.edge_bytes))
         return Draft(
-            problem,
-            self._plan,
-            self._sequenced,
-            self._feeding,
-            self._table_sources,
-            self._tables,
-            prefetcher.result,
-            memory,
-            self._pool,
-            self.needed_bytes,
+            problem, plan, sequenced, feeding, table_sources, tables, prefetcher.result, memory, pool, needed_bytes
         )

@@ -91,7 +91,7 @@ class _Emitter:
         kernel = self.problem.order[piece.position]
         assert isinstance(kernel, Kernel)
         if stripe_axis(kernel) == ROWS:
-            return Part(kernel, range(start, stop), range(kernel.output.shape[1]), piece.channels)
+            return Part(kernel, range(start, stop), range(kernel.shape[1]), piece.channels)
         return Part(kernel, range(1), range(start, stop), piece.channels)
 
     def _jobs(self, time: int, start: int, stop: int) -> Iterator[tuple[Job, Part]]:
@@ -112,12 +112,13 @@ class _Emitter:
                 spans.append(Span(self.sram, address, len(data)))
                 address += len(data)
         scales = len(streams.scales) if streams else 0
-        index = self.table_sources[time]
-        table = None if index is None else Span(TABLES, self.tables[index].address, self.tables[index].size_bytes)
+        loads = (self.tables[index] for index in self.table_sources[time])
+        tables = (Span(TABLES, load.address, load.size_bytes) for load in loads)
         share = cut(kernel, start, stop, piece.channels)
-        job = make_job(kernel, share, places, block, tuple(spans[scales:]), tuple(spans[:scales]), table)
-        if job.input2 and job.input2.tiles:  # Nothing shows that a second input can wrap.
-            middle = start + job.input2.tiles.rows0
+        job = make_job(kernel, share, places, block, tuple(spans[scales:]), tuple(spans[:scales]), tables)
+        seconds = (job.input2, *(follower.input2 for follower in job.followers))
+        if wraps := [each.tiles.rows0 for each in seconds if each and each.tiles]:
+            middle = start + min(wraps)  # Nothing shows that a second input can wrap.
             yield from self._jobs(time, start, middle)
             yield from self._jobs(time, middle, stop)
         else:

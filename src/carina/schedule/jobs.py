@@ -1,13 +1,13 @@
 """Makes jobs from kernels, and prices them before anything has an address or an encoded weight."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from carina.kernels.ir import Buffer, Kernel
 from carina.numerics.scaling import Scale
 from carina.numerics.types import round_up
 from carina.program.arithmetic import Arithmetic
-from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Block, Job, Layout, Span
+from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Block, Follower, Job, Layout, Span
 from carina.program.cost import Cost
 from carina.schedule.views import Cut, Place, cut, feature_map, stripe_axis
 from carina.targets.family import Target
@@ -30,22 +30,34 @@ def make_job(
     block: Block,
     weights: tuple[Span, ...],
     scales: tuple[Span, ...],
-    table: Span | None,
+    tables: Iterable[Span],
 ) -> Job:
-    """`places` has one entry for each input, then the output's."""
+    """`places` has one entry for each input, then the output's. `tables` lines up with the kernel's."""
+    maps, spans = map(feature_map, share.inputs, places), iter(tables)
     return Job(
         kernel.operation,
-        feature_map(share.inputs[0], places[0]),
+        next(maps),
         feature_map(share.output, places[-1]),
         kernel.arithmetic,
         block,
-        feature_map(share.inputs[1], places[1]) if kernel.input2 else None,
+        kernel.input2 and next(maps),
         share.window,
         kernel.upscale,
         weights,
         scales,
-        table,
+        next(spans) if kernel.table else None,
+        0,
+        tuple(
+            Follower(operation, input_type, arithmetic, input2 and next(maps), next(spans) if table else None)
+            for operation, input_type, arithmetic, _, input2, table in kernel.followers
+        ),
+        kernel.move,
+        share.resize,
     )
+
+
+def _any_slots(kernel: Kernel) -> Iterator[Span]:
+    return (Span(TABLES, 0, len(table)) for table in kernel.tables)
 
 
 class Payload(NamedTuple):
@@ -92,7 +104,7 @@ class Pricer:
             return Payload(operand, 0, 0, operand)
         if weights is not None and id(weights) not in self._estimates:
             self._estimates[id(weights)] = round_up(int(estimated_bytes(weights)) + 1, 16)
-        scale_bytes = round_up(SCALE_RECORD_BYTES * kernel.output.shape[2], 16)
+        scale_bytes = round_up(SCALE_RECORD_BYTES * kernel.shape[2], 16)
         return Payload((id(weights), *map(id, scales)), self._estimates.get(id(weights), 0), scale_bytes, None)
 
     def places(self, kernel: Kernel, places: Mapping[Buffer, Place], buffered: bool) -> list[Place]:
@@ -106,22 +118,22 @@ class Pricer:
 
     def trial(self, kernel: Kernel, places: Mapping[Buffer, Place], rate: int, channels: int, buffered: bool) -> Job:
         """A stripe from the middle of the kernel, without addresses or a block."""
-        start = (kernel.output.shape[stripe_axis(kernel)] - rate) // 4 * 2
-        payload, depth = self.payload(kernel), kernel.output.shape[2]
+        start = (kernel.shape[stripe_axis(kernel)] - rate) // 4 * 2
+        payload, depth = self.payload(kernel), kernel.shape[2]
         region = sram_region(self.target.system) if buffered else CONSTANTS
         weights, scales = (
             (Span(region, 0, round_up(max(1, size * channels // depth), 16)),) if size else ()
             for size in (payload.weight_bytes, payload.scale_bytes)
         )
-        table = Span(TABLES, 0, len(kernel.table)) if kernel.table else None
         share = cut(kernel, start, start + rate, range(channels))
-        return make_job(kernel, share, self.places(kernel, places, buffered), _NO_BLOCK, weights, scales, table)
+        return make_job(
+            kernel, share, self.places(kernel, places, buffered), _NO_BLOCK, weights, scales, _any_slots(kernel)
+        )
 
     def geometry(self, kernel: Kernel, places: Mapping[Buffer, Place]) -> int:
         """A number that kernels share if they differ only in their values and addresses."""
-        whole = Cut(kernel.inputs, kernel.output, kernel.window)
-        table = Span(TABLES, 0, len(kernel.table)) if kernel.table else None
-        job = make_job(kernel, whole, self.places(kernel, places, False), _NO_BLOCK, (), (), table)
+        whole = Cut(kernel.inputs, kernel.output, kernel.window, kernel.resize)
+        job = make_job(kernel, whole, self.places(kernel, places, False), _NO_BLOCK, (), (), _any_slots(kernel))
         key = job._replace(
             input=job.input._replace(address=0),
             input2=job.input2 and job.input2._replace(address=0),

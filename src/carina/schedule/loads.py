@@ -1,7 +1,7 @@
 """What has to be copied before which jobs: weights and constant operands to SRAM, and tables to table memory."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from carina.kernels.ir import HostCall, Kernel
 from carina.numerics.types import round_up
@@ -12,6 +12,7 @@ from carina.schedule.problem import Problem
 from carina.schedule.stripes import Sequenced
 
 _SLOT_BYTES = 256
+_Table: TypeAlias = tuple[int, int]  # Its place among the constants, and its size.
 
 
 class Load(NamedTuple):
@@ -74,46 +75,67 @@ def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder, p
     return result
 
 
-def load_tables(problem: Problem, sequenced: Sequenced, pool: Pool) -> tuple[list[int | None], list[Load]]:
-    """For each piece the load that holds its table."""
+def load_tables(problem: Problem, sequenced: Sequenced, pool: Pool) -> tuple[list[tuple[int, ...]], list[Load]]:
+    """For each piece, the loads that hold its tables."""
     keeps_tables = problem.pricer.target.npu.keeps_tables
-    steps = [problem.order[piece.position] for piece in sequenced.pieces]
-    tables = [step.table if isinstance(step, Kernel) else None for step in steps]
-    next_uses: dict[int, int] = {}
-    upcoming: dict[bytes, int] = {}
-    for time in reversed(range(len(tables))):
-        if table := tables[time]:
-            next_uses[time] = upcoming.get(table, len(tables))
-            upcoming[table] = time
+    by_step = [
+        tuple((pool.add(table), len(table)) for table in step.tables) if isinstance(step, Kernel) else None
+        for step in problem.order
+    ]
+    wanted = [by_step[piece.position] for piece in sequenced.pieces]
+    slots = _Slots(wanted)
+    sources: list[tuple[int, ...]] = []
+    for time, tables in enumerate(wanted):
+        if tables is None or not (tables or keeps_tables):
+            slots.wipe(time + 1)
+        sources.append(slots.hold(tables, time) if tables else ())
+    return sources, slots.loads
 
-    sources: list[int | None] = [None] * len(tables)
-    loads: list[Load] = []
-    slots: list[int | None] = [None] * (TABLE_MEMORY_BYTES // _SLOT_BYTES)
-    resident: dict[int, int] = {}
-    wiped = 0
-    for time, table in enumerate(tables):
-        if table is None:
-            if not keeps_tables or isinstance(steps[time], HostCall):
-                slots, resident, wiped = [None] * len(slots), {}, time + 1
-            continue
-        source = pool.add(table)
-        if source in resident:
-            loads[resident[source]] = loads[resident[source]]._replace(last=time)
-        else:
-            width = len(table) // _SLOT_BYTES
-            choices = []
-            for slot in range(0, len(slots), width):
-                tenants = [loads[index] for index in slots[slot : slot + width] if index is not None]
-                wanted = [next_uses[tenant.last] for tenant in tenants if tenant.source in resident]
-                # Give up what is needed again latest, and of equals what has been idle longest.
-                free_from = max((tenant.last + 1 for tenant in tenants), default=wiped)
-                choices.append((-min(wanted, default=len(tables)), free_from, slot))
-            _, free_from, slot = min(choices)
-            for index in slots[slot : slot + width]:
-                if index is not None and resident.get(loads[index].source) == index:
-                    del resident[loads[index].source]
-            slots[slot : slot + width] = [len(loads)] * width
-            resident[source] = len(loads)
-            loads.append(Load(source, len(table), time, time, False, free_from, slot * _SLOT_BYTES))
-        sources[time] = resident[source]
-    return sources, loads
+
+class _Slots:
+    """The table memory. It gives up what is needed again latest, and of equals what has been idle longest."""
+
+    def __init__(self, wanted: Sequence[tuple[_Table, ...] | None]) -> None:
+        self.loads: list[Load] = []
+        self._never = len(wanted)
+        self._next_uses: dict[tuple[_Table, int], int] = {}
+        upcoming: dict[_Table, int] = {}
+        for time in reversed(range(len(wanted))):
+            for table in dict.fromkeys(wanted[time] or ()):
+                self._next_uses[table, time] = upcoming.get(table, self._never)
+                upcoming[table] = time
+        self.wipe(0)
+
+    def wipe(self, free_from: int) -> None:
+        self._free_from = free_from
+        self._tenants: list[int | None] = [None] * (TABLE_MEMORY_BYTES // _SLOT_BYTES)
+        self._resident: dict[_Table, int] = {}
+
+    def hold(self, tables: Sequence[_Table], time: int) -> tuple[int, ...]:
+        if len(tables) > 1 and len({size for _, size in tables}) > 1:
+            # A small table in the wrong place could leave a large one of the same job no room.
+            self._resident.clear()
+        for table in tables:
+            if (index := self._resident.get(table)) is not None:
+                self.loads[index] = self.loads[index]._replace(last=time)
+        for table in sorted(tables, key=lambda table: -table[1]):
+            if table not in self._resident:
+                self._load(table, time)
+        return tuple(self._resident[table] for table in tables)
+
+    def _load(self, table: _Table, time: int) -> None:
+        width = table[1] // _SLOT_BYTES
+        choices = []
+        for slot in range(0, len(self._tenants), width):
+            tenants = [self.loads[index] for index in self._tenants[slot : slot + width] if index is not None]
+            free_from = max((tenant.last + 1 for tenant in tenants), default=self._free_from)
+            if free_from <= time:
+                uses = (self._next_uses[each[:2], each.last] for each in tenants if each[:2] in self._resident)
+                choices.append((-min(uses, default=self._never), free_from, slot))
+        _, free_from, slot = min(choices)
+        for index in self._tenants[slot : slot + width]:
+            if index is not None and self._resident.get(self.loads[index][:2]) == index:
+                del self._resident[self.loads[index][:2]]
+        self._tenants[slot : slot + width] = [len(self.loads)] * width
+        self._resident[table] = len(self.loads)
+        self.loads.append(Load(*table, time, time, False, free_from, slot * _SLOT_BYTES))

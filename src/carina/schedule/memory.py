@@ -25,6 +25,7 @@ class Memory(NamedTuple):
     load_addresses: list[int]
     sizes: dict[int, int]  # By region.
     bound_bytes: int
+    crowding: Array  # For each piece, the size that the pile of something that starts or ends there forces.
     slabs: Array  # As the allocator has them, but with the address added. Items past the buffers are loads.
 
 
@@ -61,12 +62,12 @@ class Liveness:
             [buffer in self._sequenced.high for buffer in problem.buffers] + [0] * len(load_sizes), np.int64
         )
 
-        addresses = np.zeros(len(sizes), np.int64)
+        addresses = heights = np.zeros(len(sizes), np.int64)
         region_sizes, bound = {}, 0
         for region in dict.fromkeys((SCRATCH, problem.sram)):
             limits = (enough, effort) if region == problem.sram else (0, effort // 100)
             found = allocate(slabs[regions[slabs[:, 0]] == region], sizes, alignments, high, *limits)
-            addresses += found.addresses
+            addresses, heights = addresses + found.addresses, found.heights
             region_sizes[region], bound = found.size_bytes, found.bound_bytes
         for region, members in ((INPUTS, problem.kernels.inputs), (OUTPUTS, problem.kernels.outputs)):
             end = 0
@@ -79,9 +80,16 @@ class Liveness:
         for buffer, address in zip(problem.buffers, addresses[self._owners].tolist()):
             region, layout, _, ring_rows, ring_start = self._places[buffer]
             places[buffer] = Place(region, layout, address, ring_rows, ring_start)
+        crowding = np.zeros(len(self._sequenced.pieces) + 1, np.int64)
+        edges = np.flatnonzero(np.diff(slabs[:, 0], prepend=-1, append=-1))
+        firsts, lasts = slabs[edges[:-1]], slabs[edges[1:] - 1]
+        np.maximum.at(crowding, np.maximum(firsts[:, 1] - 1, 0) // TICKS, heights[firsts[:, 0]])
+        np.maximum.at(crowding, np.maximum(lasts[:, 2] - 2, 0) // TICKS, heights[lasts[:, 0]])
         slabs[:, 3:] += addresses[slabs[:, :1]]
         starts = addresses[count:].tolist()
-        return Memory(places, [starts[item] + at for item, at in zip(items, offsets)], region_sizes, bound, slabs)
+        return Memory(
+            places, [starts[item] + at for item, at in zip(items, offsets)], region_sizes, bound, crowding, slabs
+        )
 
 
 def _bundles(loads: Sequence[Load], joined: Container[int]) -> tuple[list[int], list[int], list[int]]:

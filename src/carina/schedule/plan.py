@@ -12,6 +12,8 @@ class Group(NamedTuple):
     buffered: int  # Bit i: the kernel i steps before the last reads its constants from SRAM.
     slice_channels: int  # Of a lone kernel whose weights pass through SRAM a slice at a time; otherwise 0.
     overlapped: bool  # Whether there is room to fetch one slice while another is in use.
+    reused_bytes: int  # That its main output shares with its main input.
+    spare_bytes: int  # Of the budget.
 
 
 class Plan(NamedTuple):

@@ -52,10 +52,8 @@ class Prefetcher:
     """Works on one segment after another."""
 
     def __init__(self, target: Target, loads: Sequence[Load], tables: Sequence[Load], room: Array) -> None:
-        """`room` gives, for each piece, the bytes of the budget that feature maps leave."""
-        self._loads, self._tables, self._room = loads, tables, room.copy()
-        for load in loads:
-            self._room[load.first : load.last + 1] -= load.size_bytes
+        """`room` gives, for each piece, the bytes of the budget that are left without prefetching."""
+        self._loads, self._tables, self._room = loads, tables, room
         memory = target.system.constants
         self._bandwidth = memory.bytes_per_cycle
         self._latency = memory.read_latency + target.system.cache.write_latency

@@ -7,16 +7,13 @@ import numpy as np
 
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
 from carina.numerics.types import Array, round_up
-from carina.numerics.window import Axis
 from carina.program.arithmetic import Operation, Upscale
 from carina.program.commands import Block
 from carina.schedule.cascades import Cascades
 from carina.schedule.jobs import Price, Pricer, sram_region
 from carina.schedule.order import HostTraits, Step, lifetimes
 from carina.schedule.storage import Freedom, replaceable_input, stored_bytes
-from carina.schedule.views import COLUMNS, ROWS, Place, stored_row_bytes, stripe_axis
-
-_POINT = Axis()
+from carina.schedule.views import COLUMNS, ONE_FOR_ONE, ROWS, Place, Reach, reaches, stored_row_bytes, stripe_axis
 
 
 class Problem:
@@ -79,6 +76,7 @@ class Problem:
         return [
             isinstance(step, Kernel)
             and step.output.buffer not in states
+            and step.move is None
             # A stripe of columns may touch no padding, and would then not divide.
             and not (step.operation is Operation.AVERAGE_POOL and stripe_axis(step) == COLUMNS)
             for step in self.order
@@ -95,15 +93,16 @@ class Problem:
                 accesses += [self._whole(buffer, False) for buffer in step.inputs if buffer.data is None]
             else:
                 axis = stripe_axis(step)
-                length = step.output.shape[axis] * self.stripeable[position]
-                doubling = step.upscale is not Upscale.NONE
-                if doubling:  # No register holds the phase of upscaling.
+                length = step.shape[axis] * self.stripeable[position]
+                if step.upscale is not Upscale.NONE:  # No register holds the phase of upscaling.
                     granule, phase = 2, step.window[axis].before % 2
-                accesses.append(self._access(step.output, axis, _POINT, False, True))
-                for index, view in enumerate(step.inputs):
+                if step.move:
+                    accesses.append(self._whole(step.output.buffer, True))
+                else:
+                    accesses.append(self._access(step.output, axis, ONE_FOR_ONE, True))
+                for view, reach in zip(step.inputs, reaches(step, axis)):
                     if view.buffer.data is None:
-                        window = _POINT if index else step.window[axis]
-                        accesses.append(self._access(view, axis, window, doubling and not index, False))
+                        accesses.append(self._access(view, axis, reach, False))
             steps.append((length, granule, phase, self._live[position], self._born[position], start))
         steps.append((0, 1, 0, 0, 0, len(accesses)))
         buffers = [
@@ -124,13 +123,13 @@ class Problem:
 
     @cached_property
     def mirrored_cascades(self) -> Cascades:
-        return self.cascades.mirrored()
+        return Cascades(*self.cascades.mirrored(), self.input_reuse)
 
     def _whole(self, buffer: Buffer, writes: bool) -> tuple[int, ...]:
         number = self.numbers[buffer]
-        return number, 0, 0, self.sizes[number], 1, 1, 1, 0, 0, writes
+        return number, 0, 0, self.sizes[number], 1, *ONE_FOR_ONE, writes
 
-    def _access(self, view: View, axis: int, window: Axis, doubling: bool, writes: bool) -> tuple[int, ...]:
+    def _access(self, view: View, axis: int, reach: Reach, writes: bool) -> tuple[int, ...]:
         buffer, (rows, columns, channels), dtype, offset, row_stride, column_stride = view
         positions = view.shape[axis]
         down, across = (rows - 1) * row_stride, (columns - 1) * column_stride
@@ -144,8 +143,7 @@ class Problem:
             pixel = channels * dtype.itemsize
         span = abs(down) + abs(across) + pixel - (positions - 1) * advance
         offset += min(down, 0) + min(across, 0)
-        geometry = window.stride, window.extent, window.before, doubling
-        return self.numbers[buffer], offset, advance, span, positions, *geometry, writes
+        return self.numbers[buffer], offset, advance, span, positions, *reach, writes
 
 
 def _output(step: Step) -> Buffer:

@@ -1,9 +1,12 @@
 """Picks the point of the SRAM/cycles front that the user asked for, and makes its Program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from carina.compiler.options import Options
 from carina.kernels.ir import HostCall, Kernels
@@ -22,10 +25,12 @@ _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would d
 _RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
 _LEAST_GAIN = 0.995  # A rung must be this much faster than the one below to be kept.
 _ESTIMATE_ERROR = 1.06  # Rungs are built and timed until their estimates are this much worse than the best.
-_QUICK_EFFORT, _FULL_EFFORT = 2_000_000, 40_000_000  # Of the allocator.
+_WORTH_SLOWING = 0.997  # `Size` takes a slower schedule only if it is this much smaller.
+_QUICK_EFFORT, _FULL_EFFORT = 1_000_000, 10_000_000  # Of the allocator.
 
 
 class Scheduled(NamedTuple):
+    kernels: Kernels
     program: Program
     pool: Pool  # The constants that were given, and this program's.
     words: tuple[bytes, ...]  # For each segment.
@@ -33,22 +38,25 @@ class Scheduled(NamedTuple):
 
 
 class Scheduler:
+    """`lean` gives other kernels for the same subgraph, which are slower but need less memory."""
+
     def __init__(
         self,
         kernels: Kernels,
+        lean: Callable[[], Kernels | None],
         target: Target,
         options: Options,
         traits: Callable[[HostCall], HostTraits],
         pool: Pool,
     ) -> None:
-        self._target, self._options, self._pool = target, options, pool
-        self._planner = Planner(kernels, target, options, traits)
-        self._encoder = Encoder(target.npu)
+        self._target, self._options = target, options
+        self._planner = Planner(kernels, lean, target, options, traits)
+        self._drafter = Drafter(Encoder(target.npu), pool, options.cpu_tensor_alignment)
 
     def usual(self) -> Scheduled:
         """The least SRAM that comes near the fastest schedule."""
         choice = self._near_fastest(self._planner.usual, UNLIMITED, _NEAR_FASTEST)
-        return self._finish(self._draft(choice, _QUICK_EFFORT))
+        return self._finish(next(self._drafts(choice, _QUICK_EFFORT)))
 
     def smallest(self) -> Scheduled:
         return self._finish(self._smallest)
@@ -64,29 +72,39 @@ class Scheduler:
         for choice in (*reversed(self._ladder(budget_bytes)), None):
             if choice and choice.plan.cycles > best_estimate * _ESTIMATE_ERROR:
                 break
-            found = self._draft(choice, _FULL_EFFORT // 8) if choice else self._smallest
-            if found.sram_bytes <= budget_bytes:
-                scheduled = self._finish(found)
-                cycles = sum(play(stream, self._target).cycles for stream in scheduled.streams)
-                if cycles <= best_cycles:
-                    best, best_cycles, best_estimate = scheduled, cycles, found.plan.cycles
+            for found in islice(self._drafts(choice, _FULL_EFFORT // 4), 3) if choice else [self._smallest]:
+                if found.sram_bytes <= budget_bytes:
+                    scheduled = self._finish(found)
+                    cycles = sum(play(stream, self._target).cycles for stream in scheduled.streams)
+                    if (cycles, found.sram_bytes) < (best_cycles, best.program.arena_bytes if best else 0):
+                        best, best_cycles, best_estimate = scheduled, cycles, found.plan.cycles
         return best
 
     def dedicated(self, limit_bytes: int) -> Scheduled:
         """For an SRAM of the NPU's own, beside an arena that takes whatever does not fit."""
         tolerance = _NEAR_FASTEST_FOR_SIZE if self._options.optimise == "Size" else _NEAR_FASTEST
-        budget = limit_bytes = limit_bytes & -16
+        budget = limit_bytes & -16
         while True:
             variant = self._planner.with_spills(budget)
             choice = self._near_fastest(variant, budget, tolerance if self._options.sram_bytes is None else 1)
-            drafter, size = self._drafter(choice), choice.plan.budget_bytes
-            found = drafter.draft(size, size, _QUICK_EFFORT)
-            for share in (16, 15, 13):
-                if found.sram_bytes > limit_bytes:
-                    found = drafter.draft(size * share // 16, limit_bytes, _FULL_EFFORT // 16)
-            if found.sram_bytes <= limit_bytes:
-                return self._finish(found)
+            for found in islice(self._drafts(choice, _QUICK_EFFORT), 3):
+                if found.sram_bytes <= limit_bytes:
+                    return self._finish(found)
             budget = max(0, choice.plan.budget_bytes - max(found.sram_bytes - limit_bytes, limit_bytes // 32, 16))
+
+    def _drafts(self, choice: Choice, effort: int) -> Iterator[Draft]:
+        """Until one fits its budget: where a draft does not, the next plan leaves a margin."""
+        variant, plan = choice
+        margins = np.zeros(len(variant.problem.order), np.int64)
+        while True:
+            found = self._drafter.draft(variant.problem, plan, margins, effort)
+            yield found
+            if found.sram_bytes <= plan.budget_bytes or not plan.groups:
+                return
+            margins = margins + found.excess_bytes()
+            if (again := variant.fastest(plan.budget_bytes, margins)) is None:
+                return
+            plan = again.plan
 
     @cached_property
     def _front(self) -> tuple[Point, ...]:
@@ -94,11 +112,11 @@ class Scheduler:
 
     def _ladder(self, budget_bytes: int) -> list[Choice]:
         """The front up to a budget."""
-        variants = self._planner.all_variants()
+        variants = self._planner.all_variants
         fastest = fastest_of(variants, UNLIMITED)
         assert fastest is not None
         rungs: list[Choice] = []
-        size = min(variant.search.least_bytes() for variant in variants)
+        size = min(variant.least_bytes for variant in variants)
         while size <= budget_bytes and not (rungs and rungs[-1].plan.cycles * _LEAST_GAIN <= fastest.plan.cycles):
             choice = fastest_of(variants, size)
             if choice and (not rungs or choice.plan.cycles < _LEAST_GAIN * rungs[-1].plan.cycles):
@@ -110,18 +128,17 @@ class Scheduler:
     def _smallest(self) -> Draft:
         """The search's sizes are estimates, so the allocator has the last word among a few near the least."""
         best: Draft | None = None
-        ranked = sorted(
-            (variant.search.least_bytes(), n, variant) for n, variant in enumerate(self._planner.all_variants())
-        )
-        for least, _, variant in ranked:
-            for growth, margin in ((0, 0), (0, least // 16), (0, least), (least // 32, least), (least // 10, least)):
-                if best and best.sram_bytes * 0.998 <= least + growth:
+        for variant in sorted(self._planner.all_variants, key=lambda variant: variant.least_bytes):
+            least = variant.least_bytes
+            for budget in (least, round_up(least * 33 // 32, 16), round_up(least * 11 // 10, 16)):
+                if best and best.sram_bytes * _WORTH_SLOWING <= budget:
                     break
-                choice = variant.fastest(least + growth, margin)
-                if choice and not (best and choice.plan.groups == best.plan.groups and choice.problem is best.problem):
-                    found = self._tightest(self._drafter(choice))
-                    if not best or found.sram_bytes < best.sram_bytes * 0.998:
+                choice = variant.fastest(budget)
+                for found in islice(self._drafts(choice, _FULL_EFFORT), 5) if choice else ():
+                    if not best or found.sram_bytes < best.sram_bytes * _WORTH_SLOWING:
                         best = found
+                    if found.sram_bytes * _WORTH_SLOWING <= budget:
+                        break
         assert best is not None
         return best
 
@@ -144,22 +161,6 @@ class Scheduler:
             trial = max(int((max(low, 1) * high) ** 0.5), high * 3 // 4 * (low < problem.edge_bytes)) & -16
         return best
 
-    def _drafter(self, choice: Choice) -> Drafter:
-        return Drafter(*choice, self._encoder, self._pool, self._options.cpu_tensor_alignment)
-
-    def _draft(self, choice: Choice, effort: int) -> Draft:
-        size = choice.plan.budget_bytes
-        return self._drafter(choice).draft(size, size, effort)
-
-    def _tightest(self, drafter: Drafter) -> Draft:
-        """Prefetches only as far as that costs no memory."""
-        bare = drafter.draft(0, 0, _FULL_EFFORT)
-        for share in (16, 14, 11):
-            found = drafter.draft(bare.sram_bytes * share // 16, bare.sram_bytes, _FULL_EFFORT // 4)
-            if found.sram_bytes <= bare.sram_bytes:
-                return found
-        return bare
-
     def _finish(self, found: Draft) -> Scheduled:
         program, pool = emit(found)
         segments = [step for step in program.steps if isinstance(step, Segment)]
@@ -167,4 +168,4 @@ class Scheduler:
         streams = (Stream(segment.commands, counts) for segment, (_, counts) in zip(segments, encoded))
         if self._options.whole_front:
             program = replace(program, front=self._front)
-        return Scheduled(program, pool, tuple(words for words, _ in encoded), tuple(streams))
+        return Scheduled(found.problem.kernels, program, pool, tuple(words for words, _ in encoded), tuple(streams))

@@ -22,6 +22,7 @@ COMMAND_BYTES = cython.declare(cython.double, 100)  # Of a job after one of anot
 REPEAT_BYTES = cython.declare(cython.double, 40)  # of one after another share of the same kernel,
 TRANSFER_BYTES = cython.declare(cython.double, 36)  # and of a transfer with its waits.
 HIDDEN_LATENCY = cython.declare(cython.double, 0.75)  # Between jobs that do not depend on each other.
+INTRUSION_CYCLES = cython.declare(cython.double, 1e4)  # For each byte of a margin that a group takes.
 FLASH_WORTH = 0.3  # One percent more flash must save this percentage of the cycles.
 MOST_ROUNDS = 512
 MOST_COLUMN_ROUNDS = 32
@@ -33,6 +34,9 @@ RATE = cython.declare(cython.int, 2)
 BUFFERED = cython.declare(cython.int, 3)
 CHANNELS = cython.declare(cython.int, 4)
 OVERLAPPED = cython.declare(cython.int, 5)
+REUSED = cython.declare(cython.int, 6)
+SPARE = cython.declare(cython.int, 7)
+INTRUDED = cython.declare(cython.int, 8)  # Into margins, in bytes, by the whole plan so far.
 # In `pins`, 1 marks the first step to use constants that stay in SRAM, and this the others.
 LOADED = cython.declare(cython.int, 2)
 
@@ -77,6 +81,13 @@ class Search:
     choices = cython.declare("long long[:, :, ::1]")
     pins = cython.declare("long long[::1]")
     reserved = cython.declare("long long[::1]")
+    margins = cython.declare("long long[::1]")
+    # The group on offer.
+    first: cython.int
+    last: cython.int
+    rate: cython.longlong
+    reused: cython.longlong
+    room: cython.longlong  # For constants; negative if the feature maps intrude on the margin.
     ranking = cython.declare("long long[::1]")
 
     def __init__(self, problem: Problem, buffering: bool, cascading: bool) -> None:
@@ -90,10 +101,10 @@ class Search:
                 payload = problem.pricer.payload(step)
                 self.payloads[position] = payload.size_bytes * buffering
                 self.lengths[position], self.depths[position] = (
-                    step.output.shape[stripe_axis(step)],
-                    step.output.shape[2],
+                    step.shape[stripe_axis(step)],
+                    step.shape[2],
                 )
-                self.sliceable[position] = payload.weight_bytes > 0
+                self.sliceable[position] = payload.weight_bytes > 0 and step.move is None
                 total_bytes += payload.size_bytes + COMMAND_BYTES
         self.payload_bytes = np.sum(self.payloads) * 9 // 8
         self.chains = [None] * self.count
@@ -129,11 +140,11 @@ class Search:
     def fastest(
         self,
         budget: cython.longlong,
-        margin: cython.longlong = 0,
+        margins: Array | None = None,
         pins: Array | None = None,
         reserved: Array | None = None,
     ) -> Plan | None:
-        """Constants keep `margin` bytes short of the budget.
+        """At each step, constants keep `margins` bytes short of the budget, and feature maps as far as they can.
 
         `pins` marks the steps whose constants stay in SRAM, and `reserved` gives the bytes of those at each step.
         """
@@ -141,22 +152,24 @@ class Search:
             return None
         self.pins = np.zeros(self.count, np.int64) if pins is None else pins
         self.reserved = np.zeros(self.count, np.int64) if reserved is None else reserved
+        self.margins = np.zeros(self.count, np.int64) if margins is None else margins
         self.cycles = np.full((self.count + 1, 2), NEVER)
         self.credits = np.zeros((self.count + 1, 2))
-        self.choices = np.zeros((self.count + 1, 2, 6), np.int64)
+        self.choices = np.zeros((self.count + 1, 2, 9), np.int64)
         self.cycles[0, 0] = 0
         last: cython.int
         for last in range(self.count):
             room: cython.longlong = budget - self.whole[last] - self.reserved[last]
-            if not self.lengths[last]:
-                if room >= 0:
-                    self._extend(last, last, 0, 0, Offer())
-                continue
             if room >= 0:
-                self._alone(last, 0, self.lengths[last], 1, max(0, room - margin))
+                self._offering(last, last, 0, 0, room - self.margins[last])
+                if self.lengths[last]:
+                    self._alone(self.lengths[last], 1)
+                else:
+                    self.room = 0
+                    self._extend(Offer())
             if self._crowded(last, budget):
                 for rate, groups, prices in self._chains(last):
-                    self._cascades(last, rate, groups, prices, budget, margin)
+                    self._cascades(last, rate, groups, prices, budget)
         if self.cycles[self.count, 0] >= NEVER:
             return None
         found = []
@@ -164,11 +177,12 @@ class Search:
         label: cython.longlong = 0
         while cut:
             choice: cython.p_longlong = cython.address(self.choices[cut, label, 0])
-            overlapped = bool(choice[OVERLAPPED])
-            found.append(Group(choice[FROM], cut - 1, choice[RATE], choice[BUFFERED], choice[CHANNELS], overlapped))
+            feeding = choice[BUFFERED], choice[CHANNELS], bool(choice[OVERLAPPED])
+            found.append(Group(choice[FROM], cut - 1, choice[RATE], *feeding, choice[REUSED], choice[SPARE]))
             cut, label = choice[FROM], choice[LABEL]
+        cycles = self.cycles[self.count, 0] - INTRUSION_CYCLES * self.choices[self.count, 0, INTRUDED]
         pinned = frozenset(np.flatnonzero(self.pins).tolist())
-        return Plan(tuple(reversed(found)), pinned, budget, self.cycles[self.count, 0])
+        return Plan(tuple(reversed(found)), pinned, budget, cycles)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -176,7 +190,15 @@ class Search:
         """Whether cutting a step into stripes could be worth it."""
         whole: cython.longlong = self.whole[step]
         wanted: cython.longlong = 2 * (whole + self.reserved[step]) + min(self.payloads[step], whole)
-        return wanted > budget
+        margin: cython.longlong = self.margins[step]
+        return wanted + margin > budget
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _offering(
+        self, first: cython.int, last: cython.int, rate: cython.longlong, reused: cython.longlong, room: cython.longlong
+    ) -> cython.void:
+        self.first, self.last, self.rate, self.reused, self.room = first, last, rate, reused, room
 
     @cython.cfunc
     def _chains(self, last: cython.int) -> Any:
@@ -217,27 +239,22 @@ class Search:
         return offer
 
     @cython.cfunc
-    def _alone(
-        self,
-        step: cython.int,
-        round_rate: cython.longlong,
-        rate: cython.longlong,
-        stripes: cython.longlong,
-        room: cython.longlong,
-    ) -> cython.void:
+    def _alone(self, rate: cython.longlong, stripes: cython.longlong) -> cython.void:
         """Offers one kernel by itself: constants read in place, held in SRAM, or passed through it in slices."""
+        step: cython.int = self.last
+        room: cython.longlong = self.room
         size: cython.longlong = self.payloads[step]
         depth: cython.longlong = self.depths[step]
         offer: Offer
         if not self.pins[step]:
-            self._extend(step, step, round_rate, room, self._run(step, rate, stripes, depth, False, True))
+            self._extend(self._run(step, rate, stripes, depth, False, True))
         if self.pins[step] or 0 < size <= room:
             offer = self._run(step, rate, stripes, depth, True, True)
             if self.pins[step] != LOADED:
                 offer.load = offer.first = size + self.transfer_bytes
                 offer.commands += TRANSFER_BYTES
             offer.held = 0 if self.pins[step] else size
-            self._extend(step, step, round_rate, room, offer)
+            self._extend(offer)
         if self.pins[step] or not size or not self.sliceable[step] or (stripes > 1 and size <= room):
             return
         worthwhile: cython.double = 2 * (self.transfer_bytes + REPEAT_BYTES + TRANSFER_BYTES)
@@ -256,7 +273,7 @@ class Search:
                 offer.first, offer.held = held + self.transfer_bytes, held
                 offer.tail = offer.cycles / (stripes * slices)
                 offer.serial, offer.channels = 2 * held > room, channels
-                self._extend(step, step, round_rate, room, offer)
+                self._extend(offer)
                 ample = not offer.serial and min(offer.tail * self.bandwidth, held) < worthwhile
             channels //= 2
 
@@ -269,25 +286,26 @@ class Search:
         groups: Array,
         prices: Array,
         budget: cython.longlong,
-        margin: cython.longlong,
     ) -> cython.void:
         """Offers each group that ends here. `prices` caches (cycles and flash in place, cycles from SRAM)."""
         ranked: cython.int = 0
         reserved: cython.longlong = 0
+        margin: cython.longlong = 0
         back: cython.int
         rank: cython.int
         for back in range(groups.shape[0]):
             first: cython.int = last - back
             if groups[back, 3] > budget or not self._crowded(first, budget):
                 return
-            reserved = max(reserved, self.reserved[first])
+            reserved, margin = max(reserved, self.reserved[first]), max(margin, self.margins[first])
             room: cython.longlong = budget - groups[back, 2] - reserved
             # A group that needs no less than its first step would by itself has no use.
             if room < 0 or self.cycles[first, 0] >= NEVER or (not back and groups[0, 2] >= self.whole[last]):
                 continue
-            room = max(0, room - margin)
+            room -= margin
+            self._offering(first, last, rate, groups[back, 4], room)
             if not back:
-                self._alone(last, rate, groups[0, 0], groups[0, 1], room)
+                self._alone(groups[0, 0], groups[0, 1])
                 continue
             while ranked <= back:
                 self._rank(last, ranked, groups, prices)
@@ -309,7 +327,7 @@ class Search:
                     offer.flash += prices[index, 1]
             # The first round's work hides some of the loading.
             offer.first = max(0, offer.load - 0.5 * offer.cycles / groups[0, 1] * self.bandwidth)
-            self._extend(first, last, rate, room, offer)
+            self._extend(offer)
 
     @cython.cfunc
     @cython.locals(groups="long long[:, ::1]", prices="double[:, ::1]")
@@ -334,10 +352,12 @@ class Search:
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def _extend(
-        self, first: cython.int, last: cython.int, rate: cython.longlong, room: cython.longlong, offer: Offer
-    ) -> cython.void:
-        """Tries one group behind each label of the cut before it."""
+    def _extend(self, offer: Offer) -> cython.void:
+        """Tries the group behind each label of the cut before it."""
+        first: cython.int = self.first
+        last: cython.int = self.last
+        room: cython.longlong = max(0, self.room)
+        intruded: cython.longlong = (room - self.room) * (last - first + 1)
         port: cython.double = offer.flash + offer.commands / self.bandwidth
         label: cython.int
         kept: cython.int
@@ -350,10 +370,19 @@ class Search:
             spent = offer.cycles + loading if offer.serial else max(spent, loading + port + offer.tail * (loading > 0))
             credit = max(0, min(room - offer.held, credit - offer.load + (spent - port) * self.bandwidth))
             total: cython.double = self.cycles[first, label] + spent + offer.commands * self.byte_cycles
+            total += INTRUSION_CYCLES * intruded
             for kept in range(2):
                 worth: cython.double = (0.001 + 0.998 * kept) / self.bandwidth
                 if total - credit * worth < self.cycles[last + 1, kept] - self.credits[last + 1, kept] * worth:
                     self.cycles[last + 1, kept], self.credits[last + 1, kept] = total, credit
                     choice: cython.p_longlong = cython.address(self.choices[last + 1, kept, 0])
-                    choice[FROM], choice[LABEL], choice[RATE], choice[BUFFERED] = first, label, rate, offer.buffered
+                    choice[FROM], choice[LABEL], choice[RATE], choice[BUFFERED] = (
+                        first,
+                        label,
+                        self.rate,
+                        offer.buffered,
+                    )
                     choice[CHANNELS], choice[OVERLAPPED] = offer.channels, not offer.serial
+                    held: cython.double = offer.held * (2 if offer.channels and not offer.serial else 1)
+                    choice[REUSED], choice[SPARE] = self.reused, room - cython.cast(cython.longlong, held)
+                    choice[INTRUDED] = self.choices[first, label, INTRUDED] + intruded

@@ -105,7 +105,7 @@ class Stack:
         """For each item of the best stack, the height of the tallest pile that it is a part of."""
         self._restart()
         self._settle()
-        return np.add(self.heads, self.tails)
+        return np.asarray(np.add(self.heads, self.tails))
 
     @cython.cfunc
     def _restart(self) -> cython.void:

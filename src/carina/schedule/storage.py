@@ -39,6 +39,8 @@ def freedom(kernels: Kernels, order: Sequence[Step]) -> Freedom:
                     no_bricks.add(buffer)
         if step.operation is Operation.REDUCE_SUM:
             no_bricks.add(step.input.buffer)
+        if step.move and step.move.reverse == 2:
+            no_bricks.add(step.output.buffer)
     return Freedom(frozenset(seen), frozenset(no_bricks | seen), frozenset(no_ring | seen))
 
 
@@ -73,7 +75,7 @@ def replaceable_input(
     one_for_one = kernel.operation in ELEMENTWISE or (
         kernel.operation in POOLING and kernel.window == POINT and kernel.upscale is Upscale.NONE
     )
-    if not one_for_one or lives[output.buffer][0] != position or not _is_dense(output):
+    if not one_for_one or kernel.move or lives[output.buffer][0] != position or not _is_dense(output):
         return None
     for view in kernel.inputs:
         buffer = view.buffer

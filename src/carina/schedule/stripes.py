@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from carina.kernels.ir import Buffer, Kernel
+from carina.schedule.directions import Compass
 from carina.schedule.jobs import Price
-from carina.schedule.order import reads, writes
 from carina.schedule.plan import Group, Plan
 from carina.schedule.problem import Problem
 from carina.schedule.views import ROWS, stripe_axis
@@ -32,38 +32,22 @@ class Sequenced(NamedTuple):
 
 
 def sequence(problem: Problem, plan: Plan) -> Sequenced:
-    """Outputs go to the end of the memory opposite the main input, and stripes start at the side that faces them.
-
-    So a chain of layers moves back and forth in the space of its largest tensor, and does not creep along.
-    """
-    result = Sequenced([], [], set(problem.kernels.inputs), {}, [])
+    result = Sequenced([], [], set(), {}, [])
+    compass = Compass(problem, plan.budget_bytes)
     for group in plan.groups:
-        begin = len(result.pieces)
-        steps = problem.order[group.first : group.last + 1]
-        dying = [
-            buffer
-            for step in steps
-            for buffer in reads(step)
-            if buffer.data is None and problem.lives[buffer][0] < group.first and problem.lives[buffer][1] <= group.last
-        ]
-        main = max(dying, key=lambda buffer: buffer.size_bytes, default=None)
-        upwards = main is not None and main not in result.high
+        begin, step = len(result.pieces), problem.order[group.first]
+        upwards = compass.goes_up(group)
         if group.rate:
             _striped(problem, group, upwards, result)
+        elif isinstance(step, Kernel):
+            length = step.shape[stripe_axis(step)]
+            result.pieces.extend(_slices(problem, group, group.first, 0, length, length))
         else:
-            step = steps[0]
-            if (replaced := problem.replaced[group.first]) is not None:
-                result.replaced.append((begin, replaced))
-                upwards = replaced in result.high
-            if isinstance(step, Kernel):
-                length = step.output.shape[stripe_axis(step)]
-                result.pieces.extend(_slices(problem, group, group.first, 0, length, length))
-            else:
-                result.pieces.append(Piece(group.first, 0, 1))
-        if upwards:
-            made = (buffer for step in steps for buffer in writes(step))
-            result.high.update(buffer for buffer in made if problem.lives[buffer][0] >= group.first)
+            result.pieces.append(Piece(group.first, 0, 1))
+        if not group.rate and (replaced := problem.replaced[group.first]) is not None:
+            result.replaced.append((begin, replaced))
         result.group_times.append(range(begin, len(result.pieces)))
+    result.high.update(compass.high())
     return result
 
 
@@ -90,7 +74,7 @@ def _slices(problem: Problem, group: Group, position: int, start: int, stop: int
     """All stripes of a slice share its weight streams, so the usual stripe decides their order."""
     kernel = problem.order[position]
     assert isinstance(kernel, Kernel)
-    depth, buffered = kernel.output.shape[2], bool(group.buffered >> (group.last - position) & 1)
+    depth, buffered = kernel.shape[2], bool(group.buffered >> (group.last - position) & 1)
     pieces = []
     for first in range(0, depth, group.slice_channels or depth):
         channels = range(first, min(depth, first + (group.slice_channels or depth)))

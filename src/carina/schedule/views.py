@@ -5,7 +5,7 @@ from typing import NamedTuple
 from carina.kernels.ir import Buffer, Kernel, View
 from carina.numerics.types import round_up
 from carina.numerics.window import Axis, Window
-from carina.program.arithmetic import SUMS_CHANNELS, Upscale
+from carina.program.arithmetic import SUMS_CHANNELS, Operation, Ratio, Resize, Upscale
 from carina.program.commands import BRICK_CHANNELS, FeatureMap, Layout, Tiles
 
 ROWS, COLUMNS = 0, 1
@@ -28,7 +28,7 @@ def stored_row_bytes(buffer: Buffer, layout: Layout) -> int:
 
 def stripe_axis(kernel: Kernel) -> int:
     """A kernel of one row is striped along its columns."""
-    return ROWS if kernel.output.shape[0] > 1 else COLUMNS
+    return ROWS if kernel.shape[0] > 1 else COLUMNS
 
 
 def keeps_to_rows(view: View) -> bool:
@@ -91,36 +91,65 @@ class Cut(NamedTuple):
     inputs: tuple[View, ...]
     output: View
     window: Window
+    resize: Resize | None
+
+
+class Reach(NamedTuple):
+    """Output positions start..stop need a view's from (start * stride - before) / divisor through
+    ((stop - 1) * stride + extent - 1 - before) / divisor, as far as it has them."""
+
+    stride: int = 1
+    extent: int = 1
+    before: int = 0
+    divisor: int = 1
+
+
+ONE_FOR_ONE = Reach()
+
+
+def reaches(kernel: Kernel, axis: int) -> list[Reach]:
+    """For each input."""
+    first, others = ONE_FOR_ONE, ONE_FOR_ONE
+    if kernel.resize:
+        numerator, denominator, offset = kernel.resize[axis]
+        first = Reach(denominator, numerator + 1, -offset, numerator)
+    elif kernel.operation is Operation.MATMUL:
+        others = Reach(0, 1 << 17)
+    else:
+        window = kernel.window[axis]
+        first = Reach(window.stride, window.extent, window.before, 1 if kernel.upscale is Upscale.NONE else 2)
+    return [first, *[others] * (len(kernel.inputs) - 1)]
 
 
 def cut(kernel: Kernel, start: int, stop: int, channels: range) -> Cut:
     """The share that makes the given channels of positions start..stop along the kernel's stripe axis."""
-    output, window, inputs = kernel.output, kernel.window, kernel.inputs
-    axis = stripe_axis(kernel)
-    if stop - start < output.shape[axis]:
-        taps, stride, dilation, before, _ = whole = window[axis]
-        low = start * stride - before
-        high = (stop - 1) * stride + whole.extent - before
-        reach = whole.reach(output.shape[axis])
-        part = Axis(taps, stride, dilation, max(0, -low), max(0, high - reach))
-        window = Window(part, window.columns) if axis == ROWS else Window(window.rows, part)
-        low, high = max(0, low), min(high, reach)
-        if kernel.upscale is not Upscale.NONE:
-            low, high = low // 2, (high + 1) // 2
-        first, *others = inputs
-        inputs = (
-            _along(first, axis, low, high) if first.shape[axis] > 1 else first,
-            *(_along(view, axis, start, stop) if view.shape[axis] > 1 else view for view in others),
-        )
-        output = _along(output, axis, start, stop)
-    if len(channels) < output.shape[2]:
+    output, window, inputs, resize = kernel.output, kernel.window, kernel.inputs, kernel.resize
+    axis, shape = stripe_axis(kernel), kernel.shape
+    if stop - start < shape[axis]:
+        parts: list[View] = []
+        for view, (stride, extent, before, divisor) in zip(inputs, reaches(kernel, axis)):
+            last = view.shape[axis] - 1
+            low = min(max(0, start * stride - before) // divisor, last)
+            high = min(max(0, (stop - 1) * stride + extent - 1 - before) // divisor, last)
+            if resize and not parts:
+                ratio = Ratio(divisor, stride, start * stride - before - low * divisor)
+                resize = Resize(ratio, resize.columns) if axis == ROWS else Resize(resize.rows, ratio)
+            parts.append(_along(view, axis, low, high + 1))
+        inputs, output = tuple(parts), _along(output, axis, start, stop)
+        taps, stride, dilation, before, after = window[axis]
+        if before or after:
+            part = Axis(
+                taps, stride, dilation, max(0, before - start * stride), max(0, after - (shape[axis] - stop) * stride)
+            )
+            window = Window(part, window.columns) if axis == ROWS else Window(window.rows, part)
+    if len(channels) < shape[2]:
         first, *others = inputs
         inputs = (
             first if kernel.operation in SUMS_CHANNELS else _channels(first, channels),
             *(_channels(view, channels) if view.shape[2] > 1 else view for view in others),
         )
         output = _channels(output, channels)
-    return Cut(inputs, output, window)
+    return Cut(inputs, output, window, resize)
 
 
 def _along(view: View, axis: int, start: int, stop: int) -> View:
