@@ -1,7 +1,7 @@
 """All that shared code may know about an NPU. Each family implements it once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from carina.kernels.capabilities import Capabilities
@@ -18,6 +18,7 @@ class Npu(ABC):
     capabilities: Capabilities
     max_blockdep: int
     keeps_tables: bool  # Whether table memory survives a job that uses no table.
+    has_weight_formats = False
 
     @abstractmethod
     def encode(self, commands: Sequence[Command]) -> tuple[bytes, tuple[int, ...]]:
@@ -43,6 +44,13 @@ class Npu(ABC):
     @abstractmethod
     def best_block(self, job: Job, system: System, same_weights: bool = False) -> tuple[Block, Cost]:
         """The fastest legal block. With `same_weights`, the fastest that keeps the weight order of `job.block`."""
+
+    def weight_formats(self, job: Job, weights: Array, system: System) -> Iterator[Job]:
+        """The job in each other format that may be faster, with its best block and the size of its weights.
+
+        `best_block` keeps the format of the block that it is given.
+        """
+        return iter(())
 
     @abstractmethod
     def weight_order(self, job: Job) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The Ethos-U85 behind the family interface."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from carina.kernels.ir import ChannelScales
 from carina.numerics.types import Array
@@ -9,13 +9,14 @@ from carina.program.cost import Cost
 from carina.targets.accelerators import Accelerator
 from carina.targets.family import Npu
 from carina.targets.system import System
-from carina.targets.u85 import blocks, decoder, encoder, rules, streams, timing
+from carina.targets.u85 import blocks, decoder, encoder, formats, rules, streams, timing
 from carina.targets.u85.config import capabilities_of
 
 
 class U85(Npu):
     max_blockdep = 7
     keeps_tables = True
+    has_weight_formats = True
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
@@ -42,6 +43,9 @@ class U85(Npu):
 
     def best_block(self, job: Job, system: System, same_weights: bool = False) -> tuple[Block, Cost]:
         return timing.best_block(job, self.macs, system, same_weights)
+
+    def weight_formats(self, job: Job, weights: Array, system: System) -> Iterator[Job]:
+        return formats.weight_formats(job, weights, self.macs, system)
 
     def weight_order(self, job: Job) -> tuple[int, ...]:
         return streams.weight_order(job, self.macs)

@@ -148,6 +148,8 @@ def best_block(job: Job, macs: int, system: System, same_weights: bool = False) 
     given, convolves = job.block, job.operation is Operation.CONV
     if same_weights and job.operation in WEIGHTED:
         kinds = [given]
+    elif given.fast_weights and given.microblock in microblocks(job, macs, given.part_kernel):
+        kinds = [given._replace(channels=0)]  # Padding is not compressed, so the size depends on the traversal too.
     else:
         sparse, fast = convolves and given.sparse, convolves and given.fast_weights
         kinds = [
