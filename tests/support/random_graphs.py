@@ -7,7 +7,6 @@ import math
 from random import Random
 
 import numpy as np
-from hypothesis import strategies
 
 from tests.support.random_layers import LAYERS, Unfit
 from tests.support.tflite_builder import QUANTISED, Net, Tensor
@@ -164,6 +163,3 @@ def random_model(random, most_layers=12):
     if g.chance(0.05):
         g.net.input(g.shape())
     return g.build(*g.shuffled(outputs))
-
-
-random_models = strategies.randoms(use_true_random=False).map(random_model)

@@ -116,8 +116,8 @@ class Word:
 
 def inverse(half: Word, bits: int = 31) -> Word:
     """1 / half with two integer bits, for fractions of `bits` bits from 1/2 to 1, by gemmlowp's three Newton steps."""
-    estimate = half.times(round(-8 / 17 * 2**bits), bits) + round(12 / 17 * 2**bits)
+    estimate: Word = half.times(round(-8 / 17 * 2**bits), bits) + round(12 / 17 * 2**bits)
     for _ in range(3):
-        error = (1 << bits - 2) - half.times(estimate, bits)
+        error: Word = (1 << bits - 2) - half.times(estimate, bits)
         estimate += estimate.times(error, bits) * 4
     return estimate
