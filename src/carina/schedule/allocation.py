@@ -6,6 +6,7 @@ Two items constrain each other only by how far one must start above the other, s
 shrinking input through the same memory.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cython
@@ -95,10 +96,19 @@ def live_bytes(slabs: Array, times: int) -> Array:
     return change.cumsum()[:times]
 
 
-def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_bytes: int, effort: int) -> Allocation:
-    """Slabs are sorted by item and time, and items without any get no address. `high` hints at the top end.
+def allocate(
+    slabs: Array,
+    sizes: Array,
+    alignments: Array,
+    enough_bytes: int,
+    effort: int,
+    hints: Array | None = None,
+    overlaps: Sequence[tuple[int, int, int]] = (),
+) -> Allocation:
+    """Slabs are sorted by item and time, and items without any get no address.
 
-    The search stops at `enough_bytes`, at the bound, or after `effort` steps, so its result is reproducible.
+    `hints` are rough addresses to start from. `overlaps` are (a, b, bytes) for items that may share that many bytes
+    at either end. The search stops at `enough_bytes`, at the bound, or after `effort` steps, so it is reproducible.
     """
     addresses, heights = np.zeros((2, len(sizes)), np.int64)
     if not len(slabs):
@@ -106,14 +116,22 @@ def allocate(slabs: Array, sizes: Array, alignments: Array, high: Array, enough_
     items, starts = np.unique(slabs[:, ITEM], return_index=True)
     sizes = sizes[items]
     bound = (int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes.max())) + 15) & -16
-    stack = Stack(_distances(slabs, np.append(starts, len(slabs))), sizes, alignments[items])
+    pairs = _distances(slabs, np.append(starts, len(slabs)))
+    if overlaps:
+        shared = {(min(a, b), max(a, b)): size for a, b, size in overlaps}
+        keys = np.sort(items[pairs[:, :2]]).tolist()
+        pairs[:, 2:] -= np.array([shared.get((a, b), 0) for a, b in keys], np.int64).reshape(-1, 1)
+    stack = Stack(pairs, sizes, alignments[items])
     begins = slabs[starts, BEGIN]
     lives = np.maximum.reduceat(slabs[:, END], starts) - begins
-    goal = max(bound, enough_bytes)
-    for sides in (np.zeros(len(items), np.int64), high[items]):
-        for weights in (sizes, sizes * lives):
-            if stack.top > goal:
-                stack.greedy(np.lexsort((begins, -weights)).astype(np.int64), sides, goal)
+    goal = max(0 if overlaps else bound, enough_bytes)
+    low = np.zeros(len(items), np.int64)
+    tries = [(-sizes, low), (-sizes * lives, low)]
+    if hints is not None:
+        tries += [(hints[items], low), (-sizes, (2 * hints[items] + sizes > goal).astype(np.int64))]
+    for turns, sides in tries:
+        if stack.top > goal:
+            stack.greedy(np.lexsort((begins, turns)).astype(np.int64), sides, goal)
     if stack.top > goal:
         stack.improve(goal, effort)
     addresses[items], heights[items] = stack.addresses, stack.heights()

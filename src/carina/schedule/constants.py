@@ -7,6 +7,7 @@ from typing import NamedTuple
 from carina.kernels.ir import ChannelScales, Kernel
 from carina.program.commands import Job
 from carina.targets.family import Npu
+from carina.weights import fast
 
 ALIGNMENT = 16
 _WEIGHTS_WORTH_THREADS = 200_000
@@ -22,14 +23,18 @@ class Pool:
         other._offsets, other.size_bytes = dict(self._offsets), self.size_bytes
         return other
 
-    def add(self, data: bytes) -> int:
+    def add(self, data: bytes, alignment: int = ALIGNMENT) -> int:
         if (offset := self._offsets.get(data)) is None:
+            self.size_bytes += -self.size_bytes % alignment
             offset = self._offsets[data] = self.size_bytes
             self.size_bytes += len(data) + -len(data) % ALIGNMENT
         return offset
 
     def to_bytes(self) -> bytes:
-        return b"".join(part for data in self._offsets for part in (data, bytes(-len(data) % ALIGNMENT)))
+        whole = bytearray(self.size_bytes)
+        for data, offset in self._offsets.items():
+            whole[offset : offset + len(data)] = data
+        return bytes(whole)
 
 
 class Streams(NamedTuple):
@@ -38,6 +43,7 @@ class Streams(NamedTuple):
     scales: tuple[bytes, ...]
     weights: tuple[bytes, ...]
     joined: bytes  # In that order, as one transfer moves them.
+    alignment: int
 
 
 class Request(NamedTuple):
@@ -75,4 +81,5 @@ class Encoder:
         part = slice(channels.start, channels.stop)
         scales = self._npu.encode_scales(job, ChannelScales(*(values[part] for values in kernel.scales)))
         weights = () if kernel.weights is None else self._npu.encode_weights(job, kernel.weights[part], 1)
-        return Streams(scales, weights, b"".join((*scales, *weights)))
+        alignment = fast.ALIGNMENT if job.block.fast_weights else ALIGNMENT
+        return Streams(scales, weights, b"".join((*scales, *weights)), alignment)

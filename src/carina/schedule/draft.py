@@ -9,6 +9,7 @@ from carina.numerics.types import Array
 from carina.schedule.constants import Encoder, Pool
 from carina.schedule.loads import Feeding, Load, feed, load_tables
 from carina.schedule.memory import Liveness, Memory
+from carina.schedule.outline import outline
 from carina.schedule.plan import Plan
 from carina.schedule.prefetch import Prefetched, Prefetcher
 from carina.schedule.problem import Problem
@@ -47,7 +48,8 @@ class Drafter(NamedTuple):
     def draft(self, problem: Problem, plan: Plan, margins: Array, effort: int) -> Draft:
         """Prefetching keeps `margins` short of the budget at each step. `effort` is the allocator's."""
         pool = self.pool.copy()
-        sequenced = sequence(problem, plan)
+        rough = outline(problem, plan, effort // 2)
+        sequenced = sequence(problem, plan, rough.upwards)
         feeding = feed(problem, plan, sequenced, self.encoder, pool)
         table_sources, tables = load_tables(problem, sequenced, pool)
         liveness = Liveness(problem, sequenced)
@@ -63,7 +65,7 @@ class Drafter(NamedTuple):
             if not on_host:
                 prefetcher.plan(begin, spare)
             begin += len(spare)
-        memory = liveness.place(feeding.loads, prefetcher.result, self.alignment, plan.budget_bytes, effort)
+        memory = liveness.place(feeding.loads, prefetcher.result, rough, self.alignment, plan.budget_bytes, effort)
         needed_bytes = int(needed.max(initial=problem.edge_bytes))
         return Draft(
             problem, plan, sequenced, feeding, table_sources, tables, prefetcher.result, memory, pool, needed_bytes

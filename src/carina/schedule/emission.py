@@ -106,9 +106,9 @@ class _Emitter:
         places = [self._place(view.buffer, kernel, address) for view in (*kernel.inputs, kernel.output)]
         spans: list[Span] = []
         for data in (*streams.scales, *streams.weights) if streams else ():
-            if address is None:
-                spans.append(Span(CONSTANTS, self.pool.add(data), len(data)))
-            else:
+            if streams and address is None:
+                spans.append(Span(CONSTANTS, self.pool.add(data, streams.alignment), len(data)))
+            elif address is not None:
                 spans.append(Span(self.sram, address, len(data)))
                 address += len(data)
         scales = len(streams.scales) if streams else 0

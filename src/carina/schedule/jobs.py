@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from carina.kernels.ir import Buffer, Kernel
+from carina.kernels.ir import Buffer, HostCall, Kernel
 from carina.numerics.scaling import Scale
 from carina.numerics.types import round_up
 from carina.program.arithmetic import Arithmetic
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Block, Follower, Job, Layout, Span
 from carina.program.cost import Cost
 from carina.schedule.views import Cut, Place, cut, feature_map, stripe_axis
+from carina.schedule.weight_formats import FormatChooser
 from carina.targets.family import Target
 from carina.targets.system import System
 from carina.weights.estimate import estimated_bytes
@@ -67,6 +68,7 @@ class Payload(NamedTuple):
     weight_bytes: int  # An estimate.
     scale_bytes: int
     operand: Buffer | None
+    weight_format: Block = _NO_BLOCK
 
     @property
     def size_bytes(self) -> int:
@@ -89,12 +91,26 @@ class Pricer:
         self.target = target
         self._payloads: dict[Kernel, Payload] = {}
         self._estimates: dict[int, int] = {}
+        self._choosers: dict[Kernel, FormatChooser] = {}
         self._geometries: dict[Job, int] = {}
         self._prices: dict[Hashable, Price] = {}
+
+    def admit(self, steps: Iterable[Kernel | HostCall]) -> None:
+        """The best format for a kernel's weights depends on the model around it."""
+        if self.target.npu.has_weight_formats:
+            kernels = [step for step in steps if isinstance(step, Kernel)]
+            self._choosers = dict.fromkeys(kernels, FormatChooser(kernels, self.target)) | self._choosers
 
     def payload(self, kernel: Kernel) -> Payload:
         if (found := self._payloads.get(kernel)) is None:
             found = self._payloads[kernel] = self._measure(kernel)
+            if kernel.weights is not None and (chooser := self._choosers.get(kernel)):
+                place = Place(sram_region(self.target.system), Layout.NHWC)
+                places = {view.buffer: place for view in (*kernel.inputs, kernel.output)}
+                whole = self.trial(kernel, places, kernel.shape[stripe_axis(kernel)], kernel.shape[2], True)
+                job = chooser.choose(whole, kernel.weights)
+                found = found._replace(weight_bytes=job.weights[0].size_bytes, weight_format=job.block)
+                self._payloads[kernel] = found
         return found
 
     def _measure(self, kernel: Kernel) -> Payload:
@@ -127,13 +143,27 @@ class Pricer:
         )
         share = cut(kernel, start, start + rate, range(channels))
         return make_job(
-            kernel, share, self.places(kernel, places, buffered), _NO_BLOCK, weights, scales, _any_slots(kernel)
+            kernel,
+            share,
+            self.places(kernel, places, buffered),
+            payload.weight_format,
+            weights,
+            scales,
+            _any_slots(kernel),
         )
 
     def geometry(self, kernel: Kernel, places: Mapping[Buffer, Place]) -> int:
         """A number that kernels share if they differ only in their values and addresses."""
         whole = Cut(kernel.inputs, kernel.output, kernel.window, kernel.resize)
-        job = make_job(kernel, whole, self.places(kernel, places, False), _NO_BLOCK, (), (), _any_slots(kernel))
+        job = make_job(
+            kernel,
+            whole,
+            self.places(kernel, places, False),
+            self.payload(kernel).weight_format,
+            (),
+            (),
+            _any_slots(kernel),
+        )
         key = job._replace(
             input=job.input._replace(address=0),
             input2=job.input2 and job.input2._replace(address=0),

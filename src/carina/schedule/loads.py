@@ -23,6 +23,7 @@ class Load(NamedTuple):
     early: bool = False  # The plan counts on its arriving while the piece before runs.
     earliest: int = 0  # These two are a table's: the piece from which its slot is free, and the slot.
     address: int = 0
+    alignment: int = ALIGNMENT
 
 
 class Feeding(NamedTuple):
@@ -68,7 +69,9 @@ def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder, p
             if index == len(result.loads):
                 early = bool(group.slice_channels) and group.overlapped and time > times.start
                 # Neighbours in time are neighbours among the constants, so one transfer can fetch several.
-                result.loads.append(Load(pool.add(data), round_up(len(data), ALIGNMENT), time, time, early))
+                alignment = streams.alignment if streams else ALIGNMENT
+                source, size_bytes = pool.add(data, alignment), round_up(len(data), ALIGNMENT)
+                result.loads.append(Load(source, size_bytes, time, time, early, alignment=alignment))
             else:
                 result.loads[index] = result.loads[index]._replace(last=time)
             result.sources.append(index)

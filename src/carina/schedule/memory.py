@@ -10,6 +10,7 @@ from carina.numerics.types import Array, round_up
 from carina.program.commands import INPUTS, OUTPUTS, SCRATCH
 from carina.schedule.allocation import allocate, live_bytes, live_slabs
 from carina.schedule.loads import Load
+from carina.schedule.outline import Outline
 from carina.schedule.prefetch import Prefetched
 from carina.schedule.problem import Problem
 from carina.schedule.stripes import Sequenced
@@ -43,7 +44,9 @@ class Liveness:
         slabs = self._slabs[self._regions[self._slabs[:, 0]] == self._problem.sram]
         return live_bytes(slabs, TICKS * len(self._sequenced.pieces) + 2)[1:-1:TICKS]
 
-    def place(self, loads: Sequence[Load], prefetched: Prefetched, alignment: int, enough: int, effort: int) -> Memory:
+    def place(
+        self, loads: Sequence[Load], prefetched: Prefetched, rough: Outline, alignment: int, enough: int, effort: int
+    ) -> Memory:
         """The allocator stops at `enough` bytes of SRAM, or after `effort` steps."""
         problem, count = self._problem, len(self._sizes)
         items, offsets, load_sizes = _bundles(loads, prefetched.joined)
@@ -58,15 +61,21 @@ class Liveness:
         alignments = np.full(len(sizes), 16, np.int64)
         seen = [problem.numbers[buffer] for buffer in problem.free.seen if buffer in problem.numbers]
         alignments[self._owners[seen]] = alignment
-        high = np.array(
-            [buffer in self._sequenced.high for buffer in problem.buffers] + [0] * len(load_sizes), np.int64
-        )
+        alignments[count:] = [load.alignment for load, offset in zip(loads, offsets) if not offset]
+        hints = np.zeros(len(sizes), np.int64)
+        groups = np.repeat(np.arange(len(rough.rings)), [len(times) for times in self._sequenced.group_times])
+        if len(groups):
+            births = np.minimum(self._slabs[:, 1] // TICKS, len(groups) - 1)
+            hints[self._slabs[:, 0]] = np.array(rough.rings)[groups[births]]
+        hints[[problem.numbers[buffer] for buffer in rough.addresses]] = list(rough.addresses.values())
+        for item, load in zip(items, loads):
+            hints[count + item] = rough.constants[groups[load.first]]
 
         addresses = heights = np.zeros(len(sizes), np.int64)
         region_sizes, bound = {}, 0
         for region in dict.fromkeys((SCRATCH, problem.sram)):
             limits = (enough, effort) if region == problem.sram else (0, effort // 100)
-            found = allocate(slabs[regions[slabs[:, 0]] == region], sizes, alignments, high, *limits)
+            found = allocate(slabs[regions[slabs[:, 0]] == region], sizes, alignments, *limits, hints)
             addresses, heights = addresses + found.addresses, found.heights
             region_sizes[region], bound = found.size_bytes, found.bound_bytes
         for region, members in ((INPUTS, problem.kernels.inputs), (OUTPUTS, problem.kernels.outputs)):
@@ -124,14 +133,7 @@ def _touches(problem: Problem, sequenced: Sequenced, owners: Array) -> Array:
             late[output + 1] = touches[output + 1]
         else:
             owners[problem.numbers[step.output.buffer]] = owners[source]
-    end = TICKS * len(pieces) + 1
-    edges = [
-        (number, tick, 1, 0, problem.sizes[number])
-        for number, (first, last) in enumerate(problem.lives.values())
-        if first < 0 or last == len(problem.order)
-        for tick in [0] * (first < 0) + [end] * (last == len(problem.order))
-    ]
-    touches = np.concatenate([touches, late, np.array(edges, np.int64).reshape(-1, 5)])
+    touches = np.concatenate([touches, late, problem.edge_touches(TICKS * len(pieces) + 1)])
     touches[:, 0] = owners[touches[:, 0]]
     return touches
 

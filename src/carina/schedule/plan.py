@@ -13,6 +13,8 @@ class Group(NamedTuple):
     slice_channels: int  # Of a lone kernel whose weights pass through SRAM a slice at a time; otherwise 0.
     overlapped: bool  # Whether there is room to fetch one slice while another is in use.
     reused_bytes: int  # That its main output shares with its main input.
+    ring_bytes: int
+    held_bytes: int  # Of constants in SRAM.
     spare_bytes: int  # Of the budget.
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from carina.numerics.types import Array
+from carina.schedule.constants import ALIGNMENT
 from carina.schedule.loads import Load
 from carina.targets.family import Target
 
@@ -142,7 +143,7 @@ class Prefetcher:
 
     def _may_join(self, copy: Copy, index: int, start: float) -> bool:
         before, load = self._loads[index - 1], self._loads[index]
-        if before.source + before.size_bytes != load.source:
+        if before.source + before.size_bytes != load.source or load.alignment > ALIGNMENT:
             return False
         cycles = load.size_bytes / self._bandwidth
         if cycles < self._pause / 2:

@@ -9,6 +9,7 @@ from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
 from carina.numerics.types import Array, round_up
 from carina.program.arithmetic import Operation, Upscale
 from carina.program.commands import Block
+from carina.schedule.allocation import live_bytes, live_slabs
 from carina.schedule.cascades import Cascades
 from carina.schedule.jobs import Price, Pricer, sram_region
 from carina.schedule.order import HostTraits, Step, lifetimes
@@ -29,6 +30,7 @@ class Problem:
     ) -> None:
         self.kernels, self.order, self.free, self.places, self.pricer = kernels, order, free, places, pricer
         self.input_reuse = input_reuse
+        pricer.admit(order)
         self.sram = sram_region(pricer.target.system)
         self.lives = lifetimes(kernels, order)
         self.buffers = list(self.lives)
@@ -39,22 +41,47 @@ class Problem:
         self.replaced = [
             self._replaced(step, position, traits) if input_reuse else None for position, step in enumerate(order)
         ]
-        budgeted = {
-            buffer: round_up(size, 16) * (places[buffer].region == self.sram)
-            for buffer, size in zip(self.buffers, self.sizes)
-        }
+        self.budgeted_sizes = [
+            round_up(size, 16) * (places[buffer].region == self.sram) for buffer, size in zip(self.buffers, self.sizes)
+        ]
         born, ended = np.zeros((2, len(order) + 2), np.int64)
         first, last = np.array(list(self.lives.values()), np.int64).reshape(-1, 2).T + 1
-        np.add.at(born, first, list(budgeted.values()))
-        np.add.at(ended, last, list(budgeted.values()))
+        np.add.at(born, first, self.budgeted_sizes)
+        np.add.at(ended, last, self.budgeted_sizes)
         self.edge_bytes = int(max(born[0], ended[-1]))  # The inputs together, or the outputs.
         self._live, self._born = (born - ended).cumsum()[:-2], born[1:-1]
-        shared = [
-            0 if buffer is None else min(budgeted[buffer], budgeted[_output(step)])
-            for step, buffer in zip(order, self.replaced)
-        ]
+        # At each step: the bytes of the buffers that are live, and what it needs if it runs alone and whole.
         self.live_bytes: Array = self._live + self._born
-        self.whole_bytes: Array = self.live_bytes - np.array(shared, np.int64)
+        self.whole_bytes: Array = self.live_bytes - self._unused_bytes()
+        for position, (step, buffer) in enumerate(zip(order, self.replaced)):
+            if buffer is not None:
+                shared = (self.budgeted_sizes[self.numbers[each]] for each in (buffer, _output(step)))
+                self.whole_bytes[position] -= min(shared)
+
+    def _unused_bytes(self) -> Array:
+        """At each step, the bytes of live buffers that are not yet written or no longer needed."""
+        count = len(self.order)
+        pieces = [
+            (position, 0, step.shape[stripe_axis(step)] if isinstance(step, Kernel) else 1)
+            for position, step in enumerate(self.order)
+        ]
+        touches = self.cascades.touches(np.array(pieces, np.int64).reshape(-1, 3))
+        touches[:, 1] += 1
+        slabs = live_slabs(np.concatenate([touches, self.edge_touches(count + 1)]))
+        sizes = np.array(self.budgeted_sizes, np.int64)[slabs[:, 0]]
+        unused = np.maximum(sizes - slabs[:, 4] + slabs[:, 3], 0) & -16
+        slabs[:, 3], slabs[:, 4] = 0, unused * self.input_reuse
+        return live_bytes(slabs, count + 2)[1:-1]
+
+    def edge_touches(self, end: int) -> Array:
+        """As `Cascades.touches`: the caller's writing of inputs at time 0, and its reading of outputs at `end`."""
+        edges = [
+            (number, time, 1, 0, self.sizes[number])
+            for number, (first, last) in enumerate(self.lives.values())
+            if first < 0 or last == len(self.order)
+            for time in [0] * (first < 0) + [end] * (last == len(self.order))
+        ]
+        return np.array(edges, np.int64).reshape(-1, 5)
 
     def _replaced(self, step: Step, position: int, traits: Callable[[HostCall], HostTraits]) -> Buffer | None:
         if isinstance(step, Kernel):

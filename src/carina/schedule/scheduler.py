@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +72,7 @@ class Scheduler:
         for choice in (*reversed(self._ladder(budget_bytes)), None):
             if choice and choice.plan.cycles > best_estimate * _ESTIMATE_ERROR:
                 break
-            for found in islice(self._drafts(choice, _FULL_EFFORT // 4), 3) if choice else [self._smallest]:
+            for found in islice(self._drafts(choice, _FULL_EFFORT // 4), 4) if choice else [self._smallest]:
                 if found.sram_bytes <= budget_bytes:
                     scheduled = self._finish(found)
                     cycles = sum(play(stream, self._target).cycles for stream in scheduled.streams)
@@ -96,15 +96,16 @@ class Scheduler:
         """Until one fits its budget: where a draft does not, the next plan leaves a margin."""
         variant, plan = choice
         margins = np.zeros(len(variant.problem.order), np.int64)
-        while True:
+        for attempt in count():
             found = self._drafter.draft(variant.problem, plan, margins, effort)
             yield found
             if found.sram_bytes <= plan.budget_bytes or not plan.groups:
                 return
             margins = margins + found.excess_bytes()
-            if (again := variant.fastest(plan.budget_bytes, margins)) is None:
-                return
-            plan = again.plan
+            if attempt or found.memory.bound_bytes <= found.needed_bytes:  # Less prefetching is tried first.
+                if (again := variant.fastest(plan.budget_bytes, margins // 2 if attempt < 2 else margins)) is None:
+                    return
+                plan = again.plan
 
     @cached_property
     def _front(self) -> tuple[Point, ...]:
@@ -134,7 +135,7 @@ class Scheduler:
                 if best and best.sram_bytes * _WORTH_SLOWING <= budget:
                     break
                 choice = variant.fastest(budget)
-                for found in islice(self._drafts(choice, _FULL_EFFORT), 5) if choice else ():
+                for found in islice(self._drafts(choice, _FULL_EFFORT), 6) if choice else ():
                     if not best or found.sram_bytes < best.sram_bytes * _WORTH_SLOWING:
                         best = found
                     if found.sram_bytes * _WORTH_SLOWING <= budget:

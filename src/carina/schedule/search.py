@@ -35,8 +35,10 @@ BUFFERED = cython.declare(cython.int, 3)
 CHANNELS = cython.declare(cython.int, 4)
 OVERLAPPED = cython.declare(cython.int, 5)
 REUSED = cython.declare(cython.int, 6)
-SPARE = cython.declare(cython.int, 7)
-INTRUDED = cython.declare(cython.int, 8)  # Into margins, in bytes, by the whole plan so far.
+RINGS = cython.declare(cython.int, 7)
+HELD = cython.declare(cython.int, 8)
+SPARE = cython.declare(cython.int, 9)
+INTRUDED = cython.declare(cython.int, 10)  # Into margins, in bytes, by the whole plan so far.
 # In `pins`, 1 marks the first step to use constants that stay in SRAM, and this the others.
 LOADED = cython.declare(cython.int, 2)
 
@@ -87,6 +89,7 @@ class Search:
     last: cython.int
     rate: cython.longlong
     reused: cython.longlong
+    rings: cython.longlong
     room: cython.longlong  # For constants; negative if the feature maps intrude on the margin.
     ranking = cython.declare("long long[::1]")
 
@@ -155,13 +158,14 @@ class Search:
         self.margins = np.zeros(self.count, np.int64) if margins is None else margins
         self.cycles = np.full((self.count + 1, 2), NEVER)
         self.credits = np.zeros((self.count + 1, 2))
-        self.choices = np.zeros((self.count + 1, 2, 9), np.int64)
+        self.choices = np.zeros((self.count + 1, 2, 11), np.int64)
         self.cycles[0, 0] = 0
         last: cython.int
         for last in range(self.count):
             room: cython.longlong = budget - self.whole[last] - self.reserved[last]
             if room >= 0:
-                self._offering(last, last, 0, 0, room - self.margins[last])
+                self.first = self.last = last
+                self.rate, self.reused, self.rings, self.room = 0, 0, 0, room - self.margins[last]
                 if self.lengths[last]:
                     self._alone(self.lengths[last], 1)
                 else:
@@ -178,7 +182,8 @@ class Search:
         while cut:
             choice: cython.p_longlong = cython.address(self.choices[cut, label, 0])
             feeding = choice[BUFFERED], choice[CHANNELS], bool(choice[OVERLAPPED])
-            found.append(Group(choice[FROM], cut - 1, choice[RATE], *feeding, choice[REUSED], choice[SPARE]))
+            memory = choice[REUSED], choice[RINGS], choice[HELD], choice[SPARE]
+            found.append(Group(choice[FROM], cut - 1, choice[RATE], *feeding, *memory))
             cut, label = choice[FROM], choice[LABEL]
         cycles = self.cycles[self.count, 0] - INTRUSION_CYCLES * self.choices[self.count, 0, INTRUDED]
         pinned = frozenset(np.flatnonzero(self.pins).tolist())
@@ -192,13 +197,6 @@ class Search:
         wanted: cython.longlong = 2 * (whole + self.reserved[step]) + min(self.payloads[step], whole)
         margin: cython.longlong = self.margins[step]
         return wanted + margin > budget
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def _offering(
-        self, first: cython.int, last: cython.int, rate: cython.longlong, reused: cython.longlong, room: cython.longlong
-    ) -> cython.void:
-        self.first, self.last, self.rate, self.reused, self.room = first, last, rate, reused, room
 
     @cython.cfunc
     def _chains(self, last: cython.int) -> Any:
@@ -303,7 +301,8 @@ class Search:
             if room < 0 or self.cycles[first, 0] >= NEVER or (not back and groups[0, 2] >= self.whole[last]):
                 continue
             room -= margin
-            self._offering(first, last, rate, groups[back, 4], room)
+            self.first, self.last, self.rate = first, last, rate
+            self.reused, self.rings, self.room = groups[back, 4], groups[back, 3], room
             if not back:
                 self._alone(groups[0, 0], groups[0, 1])
                 continue
@@ -384,5 +383,7 @@ class Search:
                     )
                     choice[CHANNELS], choice[OVERLAPPED] = offer.channels, not offer.serial
                     held: cython.double = offer.held * (2 if offer.channels and not offer.serial else 1)
-                    choice[REUSED], choice[SPARE] = self.reused, room - cython.cast(cython.longlong, held)
+                    choice[REUSED], choice[RINGS] = self.reused, self.rings
+                    choice[HELD] = cython.cast(cython.longlong, held)
+                    choice[SPARE] = room - choice[HELD]
                     choice[INTRUDED] = self.choices[first, label, INTRUDED] + intruded

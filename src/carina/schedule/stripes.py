@@ -1,11 +1,11 @@
 """Spells a plan out as the shares of kernels in the order in which they run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from carina.kernels.ir import Buffer, Kernel
-from carina.schedule.directions import Compass
 from carina.schedule.jobs import Price
 from carina.schedule.plan import Group, Plan
 from carina.schedule.problem import Problem
@@ -26,17 +26,14 @@ class Piece(NamedTuple):
 class Sequenced(NamedTuple):
     pieces: list[Piece]
     group_times: list[range]
-    high: set[Buffer]  # Buffers that had better lie at the top of the memory.
     rings: dict[Buffer, int]  # Buffers that live inside one group, with a row at which a stripe starts.
     replaced: list[tuple[int, Buffer]]  # The time of each step whose output takes over an input's memory.
 
 
-def sequence(problem: Problem, plan: Plan) -> Sequenced:
-    result = Sequenced([], [], set(), {}, [])
-    compass = Compass(problem, plan.budget_bytes)
-    for group in plan.groups:
+def sequence(problem: Problem, plan: Plan, directions: Sequence[bool]) -> Sequenced:
+    result = Sequenced([], [], {}, [])
+    for group, upwards in zip(plan.groups, directions):
         begin, step = len(result.pieces), problem.order[group.first]
-        upwards = compass.goes_up(group)
         if group.rate:
             _striped(problem, group, upwards, result)
         elif isinstance(step, Kernel):
@@ -47,7 +44,6 @@ def sequence(problem: Problem, plan: Plan) -> Sequenced:
         if not group.rate and (replaced := problem.replaced[group.first]) is not None:
             result.replaced.append((begin, replaced))
         result.group_times.append(range(begin, len(result.pieces)))
-    result.high.update(compass.high())
     return result
 
 
