@@ -45,7 +45,8 @@ class OutputStage:
                 values = squash(values, arithmetic.activation is Activation.TANH)
             else:
                 values = _squash_by_table(values, table, _SQUASHES[arithmetic.activation])
-            values = np.clip(values.astype(INT32) + arithmetic.output_zero, arithmetic.low, arithmetic.high)
+            if arithmetic.output_zero or (arithmetic.low, arithmetic.high) != value_range(INT16):
+                values = _held(values.astype(INT32) + arithmetic.output_zero, arithmetic.low, arithmetic.high)
         elif arithmetic.activation is Activation.TABLE:
             if table is None:
                 raise InvalidStream("a table activation has no table")
@@ -54,7 +55,7 @@ class OutputStage:
             values = _interpolate(values.astype(INT32) - (value_range(self.dtype)[0] + (1 << 15)), table, 7)
             if self._output_type.itemsize < 4:
                 values = (values + 64) >> 7
-        return values.astype(self._output_type)
+        return values.astype(self._output_type, copy=False)
 
 
 def _interpolate(values: Array, table: Array, bits: int) -> Array:
@@ -66,7 +67,12 @@ def _interpolate(values: Array, table: Array, bits: int) -> Array:
 
 def _squash_by_table(values: Array, table: Array, bits: int) -> Array:
     reach = (_TABLE_PAIRS // 2 << bits) - 1
-    line = _interpolate(np.clip(values, -reach, reach), table, bits)
+    line = _interpolate(_held(values, -reach, reach), table, bits)
     if bits == _SQUASHES[Activation.TANH]:
-        return np.asarray(np.clip((line + 128 - (line < 0)) >> 8, *value_range(INT16)))
-    return np.asarray(np.clip(16384 + ((line + 512 - (line < 0)) >> 10), 0, 32767))
+        return _held((line + 128 - (line < 0)) >> 8, *value_range(INT16))
+    return _held(16384 + ((line + 512 - (line < 0)) >> 10), 0, 32767)
+
+
+def _held(values: Array, low: int, high: int) -> Array:
+    """On a small array, np.clip takes several times as long."""
+    return np.asarray(np.minimum(np.maximum(values, low), high))

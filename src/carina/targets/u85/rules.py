@@ -268,12 +268,12 @@ def _activation_faults(arithmetic: Arithmetic, output: DType) -> Iterator[str]:
     clip_type, activation = arithmetic.index_type or output, arithmetic.activation
     whole_range = arithmetic.wrap or (arithmetic.low, arithmetic.high) == value_range(clip_type)
     zero = arithmetic.output_zero
-    if arithmetic.low > arithmetic.high:
+    if not whole_range and (clip_type.itemsize > 2 or activation in (Activation.TANH, Activation.SIGMOID)):
+        yield Unproven("a 32-bit result, a tanh or a sigmoid is clamped")
+    elif arithmetic.low > arithmetic.high:
         yield f"the clamp {arithmetic.low}..{arithmetic.high} is empty"
     elif is_outside(arithmetic.low, clip_type) or is_outside(arithmetic.high, clip_type):
         yield Unproven(f"the clamp is wider than {clip_type}")
-    elif not whole_range and (clip_type.itemsize > 2 or activation in (Activation.TANH, Activation.SIGMOID)):
-        yield Unproven("a 32-bit result, a tanh or a sigmoid is clamped")
     if not (-128 <= zero <= 127 if clip_type.kind == "i" else 0 <= zero <= 255 or zero == 32768):
         yield f"{clip_type} output cannot have the zero point {zero}"
     if activation is Activation.NONE:
