@@ -1,6 +1,5 @@
 """Ties a Program's buffers to the tensors of the file that holds it."""
 
-
 from carina.compiler.compilation import Levels
 from carina.formats.compiled import CompiledSubgraph, NewTensor, NpuOperator
 from carina.formats.tflite import Subgraph
