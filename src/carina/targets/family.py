@@ -7,7 +7,7 @@ from typing import NamedTuple
 from carina.kernels.capabilities import Capabilities
 from carina.kernels.ir import ChannelScales
 from carina.numerics.types import Array
-from carina.program.commands import Block, Command, Job, Stream, Transfer
+from carina.program.commands import CONSTANTS, FAST_SCRATCH, Block, Command, Job, Span, Stream, Transfer
 from carina.program.cost import Cost
 from carina.targets.accelerators import Accelerator
 from carina.targets.system import System
@@ -73,6 +73,13 @@ class Npu(ABC):
 class Target(NamedTuple):
     npu: Npu
     system: System
+
+    @property
+    def transfer_pace(self) -> float:
+        """Bytes a cycle by DMA from the constants. One channel may be too slow to fill a port of long latency."""
+        size_bytes = 1 << 16
+        cost = self.npu.cost(Transfer(Span(CONSTANTS, 0, size_bytes), Span(FAST_SCRATCH, 0, size_bytes)), self.system)
+        return size_bytes / max(cost.compute, cost.ports[self.system.constants.port])
 
 
 def npu_for(accelerator: Accelerator) -> Npu:
