@@ -2,14 +2,27 @@ import itertools
 import random
 
 from carina.numerics.types import INT8, INT16
-from carina.program.arithmetic import ELEMENTWISE, SUMS_CHANNELS, Upscale
-from carina.program.commands import SCRATCH, Block, Layout, Span, Tiles
+from carina.program.arithmetic import ELEMENTWISE, SUMS_CHANNELS, Move, Operation, Ratio, Resize, Upscale
+from carina.program.commands import (
+    ACCUMULATORS,
+    SCRATCH,
+    TABLES,
+    Block,
+    Follower,
+    Indices,
+    Layout,
+    Pattern,
+    Span,
+    Tiles,
+    Transfer,
+)
 from carina.program.footprint import Accesses, Footprint, map_footprint
 from carina.targets.accelerators import accelerator_named
 from carina.targets.family import npu_for
-from tests.support.jobs import addresses, dense, random_job
+from tests.support.jobs import addresses, dense, job_of, random_job
 
 NPU = npu_for(accelerator_named("ethos-u55-128"))
+U85 = npu_for(accelerator_named("ethos-u85-256"))
 
 
 def random_map(rng):
@@ -88,3 +101,43 @@ def test_blockdep_follows_its_definition():
         assert Accesses(job, NPU).safe_blockdep(Accesses(before, NPU), 3) == expected, (before, job)
         seen.add(expected)
     assert seen == {0, 1, 2, 3}
+
+
+def test_a_strided_transfer_touches_its_rows_and_a_gather_its_whole_table():
+    pattern = Pattern(2, 2, 2, (20, 5), (4, 2))
+    plain = Accesses(Transfer(Span(SCRATCH, 100, 27), Span(SCRATCH, 0, 8), pattern), U85)
+    assert bytes_of(plain.reads) == {100, 101, 105, 106, 120, 121, 125, 126}
+    pattern = pattern._replace(indices=Indices(Span(SCRATCH, 200, 16), 8, 3, False))
+    gather = Accesses(Transfer(Span(SCRATCH, 100, 37), Span(SCRATCH, 0, 8), pattern), U85)
+    assert bytes_of(gather.reads) == {*range(100, 137), *range(200, 216)}
+    assert bytes_of(gather.writes) == bytes_of(plain.writes) == set(range(8))
+
+
+WRITER = job_of(Operation.MAX_POOL, dense((8, 4, 16), 4096), dense((8, 4, 16)), Block(1, 4, 16))
+
+
+def blockdep_after(before, job):
+    return Accesses(job, U85).safe_blockdep(Accesses(before, U85), 7)
+
+
+def test_a_chain_reads_what_its_followers_do():
+    table = Span(TABLES, 256, 256)
+    follower = Follower(Operation.ADD, INT8, WRITER.arithmetic, dense((4, 4, 16), 4 * 64), table)
+    chain = job_of(Operation.MAX_POOL, dense((4, 4, 16), 4096), dense((4, 4, 16), 8192), Block(1, 4, 16))
+    assert blockdep_after(WRITER, chain) == 7
+    chain = chain._replace(followers=(follower,))
+    assert blockdep_after(WRITER, chain) == 3
+    assert Accesses(chain, U85).reads.overlaps(Footprint([table]))
+
+
+def test_blockdep_on_the_u85s_own_operations():
+    product = job_of(Operation.MATMUL, dense((1, 2, 16), 4096), dense((1, 2, 20), 8192), input2=dense((1, 20, 16)))
+    assert blockdep_after(WRITER, product) == 3  # The matrix ends in row 4 of 8.
+    doubling = Resize(Ratio(2, 1, 0), Ratio(2, 1, 0))
+    resize = job_of(Operation.RESIZE_BILINEAR, dense((8, 4, 16)), dense((16, 8, 16), 8192), Block(1, 8, 16))
+    assert blockdep_after(WRITER, resize._replace(resize=doubling)) == 6  # The first row looks at rows 0 and 1.
+    reader = WRITER._replace(input=WRITER.output, output=dense((8, 4, 16), 8192))
+    assert blockdep_after(WRITER, reader) == 7
+    assert blockdep_after(WRITER._replace(move=Move(reverse=0)), reader) == 0
+    unstored = WRITER._replace(output=WRITER.output._replace(region=ACCUMULATORS))
+    assert Accesses(unstored, U85).writes.bounds() == []

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import cython
 
@@ -12,6 +12,9 @@ from carina.numerics.window import Axis
 from carina.program.arithmetic import ELEMENTWISE, SUMS_CHANNELS, Operation, Ratio, Upscale
 from carina.program.commands import ACCUMULATORS, TABLE_MEMORY_BYTES, TABLES, FeatureMap, Job, Pattern, Span, Transfer
 from carina.targets.family import Npu
+
+_MOST_STEPS = cython.declare(cython.longlong, 1 << 24)
+_MOST_BYTES: Final = 1 << 60  # A damaged gather can claim more than a machine word counts.
 
 
 class Lattice(NamedTuple):
@@ -74,12 +77,21 @@ def _run(region: cython.int, start: cython.longlong, run_bytes: cython.longlong)
 @cython.cfunc
 @cython.exceptval(check=False)
 def _reaches(
-    counts: cython.p_longlong, strides: cython.p_longlong, rank: cython.int, low: cython.longlong, high: cython.longlong
+    counts: cython.p_longlong,
+    strides: cython.p_longlong,
+    rank: cython.int,
+    low: cython.longlong,
+    high: cython.longlong,
+    steps: cython.p_longlong,
 ) -> cython.bint:
-    """Whether some sum of index * stride lies in low..high inclusive. The strides fall."""
+    """Whether some sum of index * stride lies in low..high inclusive. The strides fall.
+
+    Once `steps` runs out the answer is yes, which is always safe. Only a damaged stream comes near that.
+    """
+    steps[0] -= 1
     if high < 0:
         return False
-    if low <= 0:
+    if low <= 0 or steps[0] < 0:
         return True
     if rank == 0:
         return False
@@ -90,7 +102,7 @@ def _reaches(
     stride: cython.longlong = strides[0]
     index: cython.longlong
     for index in range((max(0, low - inner) + stride - 1) // stride, min(counts[0], high // stride + 1)):
-        if _reaches(counts + 1, strides + 1, rank - 1, low - index * stride, high - index * stride):
+        if _reaches(counts + 1, strides + 1, rank - 1, low - index * stride, high - index * stride, steps):
             return True
     return False
 
@@ -120,7 +132,8 @@ def _share(a: _Lattice, b: _Lattice) -> cython.bint:
         counts[at], strides[at] = count, stride
         rank += 1
     gap: cython.longlong = b.end - b.run_bytes - a.start
-    return _reaches(counts, strides, rank, gap - a.run_bytes + 1, gap + b.run_bytes - 1)
+    steps: cython.longlong = _MOST_STEPS
+    return _reaches(counts, strides, rank, gap - a.run_bytes + 1, gap + b.run_bytes - 1, cython.address(steps))
 
 
 @cython.final
@@ -139,7 +152,7 @@ class Footprint:
     def add_span(self, span: Span) -> cython.void:
         region, start, size_bytes = span
         if size_bytes > 0:
-            self.parts.append(_run(region, start, size_bytes))
+            self.parts.append(_run(region, start, min(size_bytes, _MOST_BYTES)))
 
     @cython.ccall
     def overlaps(self, other: Footprint) -> cython.bint:

@@ -609,9 +609,8 @@ class Work:
 
 def transfer_cost(transfer: Transfer, system: System, in_flight_bytes: float = 0) -> Cost:
     source, target, pattern = transfer
-    size_bytes: cython.longlong = source.size_bytes
-    read_run: cython.longlong = size_bytes
-    write_run: cython.longlong = size_bytes
+    size_bytes = source.size_bytes
+    read_run = write_run = size_bytes
     reader: _Port = _port(system.memory(source.region), False)
     latency: cython.double = reader.latency
     if pattern is not None:
