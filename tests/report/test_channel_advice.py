@@ -6,9 +6,9 @@ import carina
 from tests.support.tflite_builder import Net
 
 
-def compiled(inputs, outputs):
+def compiled(inputs, outputs, kernel):
     net = Net(0)
-    return carina.compile(net.build(net.conv(net.input((1, 32, 32, inputs)), outputs)), "ethos-u55-128").report
+    return carina.compile(net.build(net.conv(net.input((1, 32, 32, inputs)), outputs, kernel)), "ethos-u55-128").report
 
 
 def channel_hints(report):
@@ -17,7 +17,7 @@ def channel_hints(report):
 
 @pytest.mark.parametrize(
     ("channels", "fewer", "words"),
-    [((33, 64), (32, 64), "33 input channels"), ((64, 17), (64, 16), "17 output channels")],
+    [((129, 128, 1), (128, 128, 1), "129 input channels"), ((64, 17, 3), (64, 16, 3), "17 output channels")],
 )
 def test_the_promised_saving_is_what_a_smaller_model_gets(channels, fewer, words):
     report = compiled(*channels)
@@ -28,4 +28,4 @@ def test_the_promised_saving_is_what_a_smaller_model_gets(channels, fewer, words
 
 
 def test_whole_multiples_get_no_advice():
-    assert channel_hints(compiled(32, 64)) == []
+    assert channel_hints(compiled(32, 64, 3)) == []

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import carina
-from carina.program.commands import Job
+from carina.program.commands import SCRATCH, Job
 from tests.support.tflite_builder import Net
 
 
@@ -27,10 +27,15 @@ def test_dense_layers_take_the_fast_decoder_only_where_memory_can_feed_it():
 
 def test_shared_weights_take_the_fast_decoder_in_sram():
     net = Net(0)
-    _, jobs = compiled_jobs(net.build(net.lstm(net.input((1, 24, 64)), 64)), "Shared_Sram")
+    x = net.input((1, 128), scale=0.05, zero=0)
+    weights = net.constant(np.random.default_rng(0).integers(-127, 128, (128, 128), np.int8), scale=0.001)
+    for _ in range(24):
+        x = net.op("FULLY_CONNECTED", [x, weights], (1, 128), scale=0.05, zero=0)
+    _, jobs = compiled_jobs(net.build(x), "Shared_Sram")
     fast = [job.weights[0] for job in jobs if job.block.fast_weights]
     assert len(fast) >= 23
-    assert all(span.region != 0 and span.start % 32 == 0 for span in fast)
+    assert all(span.start % 32 == 0 for span in fast)
+    assert sum(span.region == SCRATCH for span in fast) >= 22
 
 
 @pytest.mark.parametrize("zeros", [1, 2])
