@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from carina.numerics import activations, elementwise
-from carina.numerics.fixed_point import apply_scale, apply_stage, leading_zeros, shift_left, shift_right, slabs
+from carina.numerics.fixed_point import apply_scale, apply_stage, finish, leading_zeros, shift_left, shift_right, slabs
 from carina.numerics.scaling import Rounding, Scale, Stage
+from carina.numerics.stage_loops import Finisher
 from carina.numerics.types import INT8, INT16, INT32, INT64, UINT8, value_range
 from tests.support.plain_arithmetic import scaled, staged
 
@@ -93,3 +94,26 @@ def test_tanh_and_sigmoid_give_the_hardware_examples():
     assert activations.squash(values, tanh=False).tolist() == [17051, 23956, 8812, 32767, 1]
     assert activations.squash(values, tanh=True).tolist() == [2661, 24956, -24956, 32767, -32767]
     assert activations.sigmoid_table().sum() == 15_670_629
+
+
+@pytest.mark.parametrize("shapes", [((4, 5), (4, 5)), ((300, 1, 7), (90, 7)), ((200, 400), ())])
+def test_the_table_of_pairs_gives_what_the_arithmetic_did(shapes):
+    rng = np.random.default_rng(3)
+    a, b = rng.integers(-128, 128, shapes[0]).astype(INT8), np.asarray(rng.integers(0, 256, shapes[1]), UINT8)
+    stage = Stage.of(INT8, Scale(1987654321, 38, Rounding.DOUBLE), 3)
+    expected = apply_stage((a.astype(INT64) - 4) * (b.astype(INT64) - 7), stage, INT8)
+    run = elementwise.Combination(np.multiply, elementwise.Operand(INT8, 4), elementwise.Operand(UINT8, 7), stage, INT8)
+    for _ in range(40):
+        assert np.array_equal(run(a, b), expected)
+
+
+@pytest.mark.parametrize("rounding", [Rounding.DOUBLE, Rounding.NATURAL, Rounding.AWAY])
+def test_the_estimate_holds_where_a_bias_cancels_the_sum(rounding):
+    rng = np.random.default_rng(4)
+    for shift in range(31, 50):
+        low, high = sorted(rng.integers(-128, 128, 2).tolist())
+        scales = rng.integers(2**30, 2**31, 37), np.full(37, shift)
+        stage = Stage(*scales, rounding, int(rng.integers(-128, 128)), low, high)
+        bias = rng.integers(-(2**15), 2**15, 37) << (shift - 31) >> rng.integers(10)
+        sums = rng.integers(-300 << (shift - 30), 300 << (shift - 30), (8000, 37))
+        assert np.array_equal(finish(Finisher(stage, bias), sums - bias, INT8), apply_stage(sums, stage, INT16))

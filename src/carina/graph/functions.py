@@ -14,7 +14,7 @@ from carina.graph.ops import BinaryKind, Fold, UnaryKind
 from carina.numerics import activations, elementwise, pooling
 from carina.numerics.bands import sum_type
 from carina.numerics.convolution import Convolution, TransposedConvolution
-from carina.numerics.elementwise import Combination, Operand, all_values, lookup
+from carina.numerics.elementwise import Combination, Operand, Tabulated, all_values, lookup
 from carina.numerics.fixed_point import (
     apply_scale,
     apply_stage,
@@ -186,12 +186,12 @@ def _prelu(op: ops.Prelu) -> Function:
     negative = Combination(np.multiply, x_operand, alpha_operand, op.negative, op.result.dtype)
 
     def function(x: Array, alpha: Array) -> Array:
-        x = np.broadcast_to(x, op.result.shape)
+        x = np.broadcast_to(x, np.broadcast_shapes(x.shape, alpha.shape))
         below, above = negative(x, alpha), apply_stage(x, op.positive, op.result.dtype, op.input_zero)
         # Selecting by arithmetic, which wraps harmlessly, is far quicker than `where` on unpredictable signs.
         return np.asarray(below + (above - below) * (x >= op.input_zero))
 
-    return function
+    return Tabulated(function) if len(op.positive.shifts) == len(op.negative.shifts) == 1 else function
 
 
 @_computes(ops.Select)
@@ -213,15 +213,19 @@ def _interpolate(op: ops.Interpolate) -> Function:
     left, right = (np.repeat(weight.astype(wide), channels).reshape(width, channels) for weight in op.columns[2:])
     upper, lower = (weight.astype(wide)[:, None, None] for weight in op.rows[2:])
 
+    step = max(1, (1 << 16) // (max(width, op.input.shape[2]) * channels))
+    bands = [slice(row, row + step) for row in range(0, height, step)]
+    # Each input row that a band needs is mixed along its length just once.
+    needs = [np.unique(np.stack([op.rows.low[rows], op.rows.high[rows]]), return_inverse=True) for rows in bands]
+
     def function(x: Array) -> Array:
         result = np.empty(op.result.shape, op.result.dtype)
-        step = max(1, (1 << 15) // (max(width, x.shape[2]) * channels))
         for image in range(batch):
-            for row in range(0, height, step):
-                rows = slice(row, row + step)
-                mixed = x[image, op.rows.low[rows]] * upper[rows] + x[image, op.rows.high[rows]] * lower[rows]
-                sums = mixed.take(op.columns.low, 1) * left + mixed.take(op.columns.high, 1) * right
-                store(finisher, sums, result, (image * height + row) * width * channels)
+            for rows, (needed, places) in zip(bands, needs):
+                source, (above, below) = x[image, needed], places.reshape(2, -1)
+                mixed = source.take(op.columns.low, 1) * left + source.take(op.columns.high, 1) * right
+                sums = mixed[above] * upper[rows] + mixed[below] * lower[rows]
+                store(finisher, sums, result, (image * height + rows.start) * width * channels)
         return result
 
     return function

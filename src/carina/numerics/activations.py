@@ -1,15 +1,11 @@
 """The fixed-point activation functions of TFLite's reference kernels."""
 
 from functools import cache
-from typing import Final
 
 import numpy as np
 
-from carina.numerics.fixed_point import leading_zeros, slabs
-from carina.numerics.types import INT16, INT64, Array, DType, value_range
-
-_INT32_MAX: Final = (1 << 31) - 1
-_SUM_FRACTION_BITS: Final = 19
+from carina.numerics.softmax_loops import normalise
+from carina.numerics.types import INT16, INT32, INT64, Array, DType, value_range
 
 
 @cache
@@ -34,31 +30,7 @@ def squash(values: Array, tanh: bool) -> Array:
 
 def softmax(x: Array, exponentials: Array, dtype: DType) -> Array:
     """Along the last axis of 8-bit x. `exponentials` is in Q0.31, by distance below the row's maximum."""
-    rows = x.reshape(-1, x.shape[-1])
+    rows = np.ascontiguousarray(x).reshape(-1, x.shape[-1])
     result = np.empty(rows.shape, dtype)
-    table = exponentials.astype(INT64)
-    least, greatest = value_range(dtype)
-    for slab in slabs(rows.shape[:1], max(1, (1 << 15) // rows.shape[1])):
-        part = rows[slab].astype(INT16)
-        terms = table[part.max(axis=1, keepdims=True) - part]
-        # Past 4,095 equal terms TFLite's sum overflows; saturating gives the right answer, that all are 0.
-        total = np.clip(((terms + (1 << 11)) >> 12).sum(axis=1, keepdims=True), 1, _INT32_MAX)
-        headroom = leading_zeros(total)
-        shares = _high_product(terms, _reciprocal((total << headroom) - (1 << 31)))
-        shift = (31 - _SUM_FRACTION_BITS) - headroom + 31 - 8 * dtype.itemsize
-        result[slab] = np.minimum(((shares + (1 << (shift - 1))) >> shift) + least, greatest)
+    normalise(rows, np.ascontiguousarray(exponentials, INT32), result, *value_range(dtype))
     return result.reshape(x.shape)
-
-
-def _high_product(a: Array, b: Array | int) -> Array:
-    product: Array = a * b
-    return np.asarray((product + (1 << 30)) >> 31)
-
-
-def _reciprocal(fraction: Array) -> Array:
-    """1 / (1 + fraction), both in Q0.31: three Newton steps in Q2.29 from the line 48/17 - 32/17 d."""
-    half = (fraction + (1 << 31)) >> 1
-    estimate = 1515870810 + _high_product(half, -1010580540)
-    for _ in range(3):
-        estimate = estimate + (_high_product(estimate, (1 << 29) - _high_product(half, estimate)) << 2)
-    return np.asarray(np.minimum(estimate << 1, _INT32_MAX))

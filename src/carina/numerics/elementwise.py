@@ -9,10 +9,12 @@ import numpy as np
 from carina.numerics.fixed_point import apply_stage, finish, slabs, store
 from carina.numerics.scaling import UNIT, Scale, Stage
 from carina.numerics.stage_loops import Finisher, look_up
-from carina.numerics.types import INT32, INT64, Array, DType, value_range
+from carina.numerics.types import INT32, INT64, UINT8, UINT16, Array, DType, value_range
 
 Function: TypeAlias = Callable[[Array, Array], Array]
 
+_BOUNDED: Final = (np.add, np.subtract, np.multiply, np.minimum, np.maximum)
+_PAIRS: Final = 1 << 16
 _UNSIGNED: Final[dict[int, DType]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -51,19 +53,48 @@ class Operand:
         return partial(finish, Finisher(stage, np.array([-zero], INT64)), dtype=wide)
 
 
+class Tabulated:
+    """A function of two elements. For bytes it turns to a table of all pairs, once that would have been less work."""
+
+    def __init__(self, function: Function) -> None:
+        self._function, self._work = function, 0
+        self._tables: dict[tuple[DType, DType], Array] = {}
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        if (table := self._tables.get((a.dtype, b.dtype))) is None:
+            self._work += max(a.size, b.size) + _PAIRS // 16  # A call has a cost of its own.
+            if self._work < 2 * _PAIRS or not {a.dtype.char, b.dtype.char} <= {"b", "B"}:
+                return self._function(a, b)
+            patterns = np.arange(256, dtype=UINT8)
+            table = self._function(patterns.view(a.dtype)[:, None], patterns.view(b.dtype)).ravel()
+            self._tables[a.dtype, b.dtype] = table
+        if (a.size if a.shape == b.shape else a.size * b.size) <= _PAIRS:
+            return _paired(a, b, table)
+        result = np.empty(shape := np.broadcast_shapes(a.shape, b.shape), table.dtype)
+        for slab in slabs(shape, _PAIRS):
+            result[slab] = _paired(_part(a, slab, shape), _part(b, slab, shape), table)
+        return result
+
+
+def _paired(a: Array, b: Array, table: Array) -> Array:
+    return lookup(np.asarray(a.view(UINT8).astype(UINT16) << 8 | b.view(UINT8)), table)
+
+
 class Combination:
     """stage(function(a, b)), prepared."""
 
     def __init__(self, function: Function, a: Operand, b: Operand, stage: Stage, dtype: DType) -> None:
-        if function is np.multiply:
-            bound = a.bound * b.bound
-        else:
-            bound = a.bound + b.bound if function in (np.add, np.subtract, np.minimum, np.maximum) else 1 << 63
-        wide = INT32 if bound < 1 << 31 else INT64
+        bound = a.bound * b.bound if function is np.multiply else a.bound + b.bound
+        wide = INT32 if function in _BOUNDED and bound < 1 << 31 else INT64
         self._function, self._read_a, self._read_b = function, a.reader(wide), b.reader(wide)
         self._finisher, self._dtype = Finisher(stage, np.zeros(1, INT64)), dtype
+        total = function in _BOUNDED and len(stage.shifts) == 1  # It has a value for every pair, in every channel.
+        self._run = Tabulated(self._compute) if total else self._compute
 
     def __call__(self, a: Array, b: Array) -> Array:
+        return self._run(a, b)
+
+    def _compute(self, a: Array, b: Array) -> Array:
         shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
         result = np.empty(shape, self._dtype)
         first = 0

@@ -38,8 +38,7 @@ def average_pool(
     x: Array, zero: int, window: Window, size: tuple[int, int], stage: Stage, dtype: DType, bias: Array | None = None
 ) -> Array:
     """Divides by the count of real positions, to nearest, ties away from zero."""
-    counts = np.multiply.outer(*map(_real_taps, window, x.shape[-3:-1], size))
-    return _pool(x, zero, window, size, stage, dtype, bias, ADD, np.maximum(counts, 1).ravel())
+    return _pool(x, zero, window, size, stage, dtype, bias, ADD, tuple(map(_real_taps, window, x.shape[-3:-1], size)))
 
 
 def _pool(
@@ -51,7 +50,7 @@ def _pool(
     dtype: DType,
     bias: Array | None,
     how: int,
-    divisors: Array | None = None,
+    real_taps: tuple[Array, ...] = (),
 ) -> Array:
     channels = x.shape[-1]
     result = np.empty((*x.shape[:-3], *size, channels), dtype)
@@ -62,6 +61,7 @@ def _pool(
     terms = len(bands.offsets) if how == ADD else 1
     no_weights = np.empty((1, 1), sum_type(x.dtype, zero, terms, terms))
     padding = 0 if how == ADD else -_NEVER_WINS if how == GREATEST else _NEVER_WINS
+    divisors = np.multiply.outer(*real_taps).ravel() if real_taps else None
     for sums, first, count in bands.fold(as_batch(x), zero, padding, how, no_weights):
         if divisors is None:
             finisher.store(sums, bytes_of(result), first, count, dtype.itemsize)
@@ -83,7 +83,8 @@ def _trimmed(axis: Axis, inputs: int, outputs: int) -> Axis:
     return axis._replace(taps=last - first + 1, before=axis.before - first * axis.dilation)
 
 
+@lru_cache(maxsize=512)
 def _real_taps(axis: Axis, inputs: int, outputs: int) -> Array:
     starts = np.arange(outputs, dtype=INT64) * axis.stride - axis.before
     first = np.maximum(-(starts // axis.dilation), 0)
-    return np.asarray(np.minimum((inputs - 1 - starts) // axis.dilation + 1, axis.taps) - first)
+    return np.asarray(np.maximum(np.minimum((inputs - 1 - starts) // axis.dilation + 1, axis.taps) - first, 1))

@@ -24,7 +24,8 @@ Channel = cython.struct(
     negative_addend=cython.longlong,
 )
 
-CHUNK = cython.declare(cython.Py_ssize_t, 128)
+CHUNK = cython.declare(cython.Py_ssize_t, 256)
+STEP = cython.declare(cython.double, 65536)  # An estimate counts in these parts of one step of the result.
 LARGEST = cython.declare(cython.longlong, 0x7FFFFFFFFFFFFFFF)
 ONE = cython.declare(cython.ulonglong, 1)
 DOUBLE = cython.declare(cython.int, Rounding.DOUBLE)
@@ -88,10 +89,11 @@ class Finisher:
     _zero: cython.longlong
     _low: cython.longlong  # Less the zero point, as is `_high`.
     _high: cython.longlong
-    _biases: cython.p_float  # These three go on for a chunk past the last channel, starting over.
-    _factors: cython.p_float
-    _nudges: cython.p_float
-    _error: cython.float  # 0 if there is no estimate.
+    _factors: cython.p_float  # These three go on for a chunk past the last channel, starting over.
+    _offsets: cython.p_float
+    _drops: cython.p_float  # What DOUBLE takes off a negative result.
+    _has_drops: cython.bint
+    _margin: cython.int  # Twice the estimate's greatest error; 0 if there is no estimate.
 
     @cython.locals(multipliers="const long long[:]", shifts="const long long[:]", biases="const long long[:]")
     def __init__(self, stage: Stage, bias: Array) -> None:
@@ -105,16 +107,16 @@ class Finisher:
         self._high = min(stage.high - stage.zero, LARGEST)
         self._memory = bytearray(count * cython.sizeof(Channel) + 3 * 4 * (count + CHUNK))
         self._channels = cython.cast("Channel*", cython.cast(cython.p_char, self._memory))
-        self._biases = cython.cast(cython.p_float, self._channels + count)
-        self._factors = self._biases + (count + CHUNK)
-        self._nudges = self._factors + (count + CHUNK)
+        self._factors = cython.cast(cython.p_float, self._channels + count)
+        self._offsets = self._factors + (count + CHUNK)
+        self._drops = self._offsets + (count + CHUNK)
         c: cython.Py_ssize_t
         for c in range(count):
             scale: cython.Py_ssize_t = c if multipliers.shape[0] > 1 else 0
             if shifts[scale] < 0:
                 raise ValueError("a shift is negative")
             self._set_channel(c, biases[c if biases.shape[0] > 1 else 0], multipliers[scale], min(shifts[scale], 127))
-        if self._rounding < FLOOR and self._low >= -256 and self._low <= self._high <= 256:
+        if self._rounding < FLOOR and -256 <= self._low <= 256 and self._low <= self._high < self._low + 256:
             self._set_estimate()
 
     @cython.cfunc
@@ -136,22 +138,34 @@ class Finisher:
 
     @cython.cfunc
     def _set_estimate(self) -> cython.void:
-        # In units of 2**-24: eight roundings of a result of at most 256, and more where a bias too large for
-        # float32 might cancel a sum.
-        cancelled: cython.double = 0
+        """sum * factor + offset counts up from `low`, so that a cast rounds down, and is raised by its error."""
+        largest: cython.double = 0
         c: cython.Py_ssize_t
         for c in range(self._count):
-            shift: cython.longlong = self._channels[c].shift
-            step: cython.double = 1.0 / (ONE << (shift // 2)) / (ONE << (shift // 2)) / (1 + shift % 2)
-            self._biases[c], self._factors[c] = self._channels[c].bias, self._channels[c].multiplier * step
-            self._nudges[c] = step * (1 << 30) if self._rounding == DOUBLE and shift > 31 else 0
-            if abs(self._biases[c]) >= 1 << 23:
-                cancelled = max(cancelled, abs(self._biases[c] * self._factors[c]))
+            largest = max(largest, abs(self._channels[c].bias * (self._channels[c].multiplier * self._unit(c))))
+        if largest > 1 << 17:
+            return
+        # Within the clamp, the offset is rounded once, the product three times, and their sum twice.
+        offset: cython.double = largest + abs(self._low) + 1
+        error: cython.int = 1 + cython.cast(cython.int, (offset + 3 * (offset + 272) + 2 * 272) * STEP / (1 << 24))
+        self._margin = 2 * error
+        for c in range(self._count):
+            factor: cython.double = self._channels[c].multiplier * self._unit(c) * STEP
+            twice: cython.bint = self._rounding == DOUBLE and self._channels[c].shift > 31
+            nudge: cython.double = self._unit(c) * (1 << 30) * STEP if twice else 0
+            self._factors[c], self._drops[c] = factor, 2 * nudge
+            self._offsets[c] = self._channels[c].bias * factor + (0.5 - self._low) * STEP + nudge + error
+            self._has_drops |= twice and self._low < 0
         for c in range(self._count, self._count + CHUNK):
-            self._biases[c] = self._biases[c - self._count]
             self._factors[c] = self._factors[c - self._count]
-            self._nudges[c] = self._nudges[c - self._count]
-        self._error = (10 * 256 + 3 * cancelled) / (1 << 24) if cancelled < 1 << 18 else 0
+            self._offsets[c] = self._offsets[c - self._count]
+            self._drops[c] = self._drops[c - self._count]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _unit(self, c: cython.Py_ssize_t) -> cython.double:
+        half: cython.longlong = self._channels[c].shift // 2
+        return 1.0 / (1.0 * (ONE << half) * (ONE << half) * (1 + self._channels[c].shift % 2))
 
     @cython.locals(sums="const Sum[::1]", stored="unsigned char[::1]")
     def store(
@@ -164,13 +178,16 @@ class Finisher:
             return
         source = cython.address(sums[0])
         target: cython.p_uchar = cython.address(stored[first * size])
-        exact = cython.declare("long long[128]")
+        exact = cython.declare("long long[256]")
+        channel: cython.Py_ssize_t = first % self._count
+        advance: cython.Py_ssize_t = CHUNK % self._count
         start: cython.Py_ssize_t = 0
         with cython.nogil:
             while start < count:
                 length: cython.Py_ssize_t = min(CHUNK, count - start)
-                channel: cython.Py_ssize_t = (first + start) % self._count
-                if size > 1 or not self._error or not _estimate(self, source + start, target + start, length, channel):
+                if size == 1 and self._margin:
+                    _estimate(self, source + start, target + start, length, channel)
+                else:
                     _compute(self, source + start, exact, length, channel)
                     if size == 1:
                         _narrow(exact, target + start, length)
@@ -181,6 +198,7 @@ class Finisher:
                     else:
                         _narrow(exact, cython.cast(cython.p_ulonglong, target) + start, length)
                 start += length
+                channel += advance - (self._count if channel + advance >= self._count else 0)
 
 
 @cython.cfunc
@@ -190,27 +208,49 @@ class Finisher:
 @cython.locals(sums="const Sum*")
 def _estimate(
     stage: Finisher, sums: Any, stored: cython.p_uchar, count: cython.Py_ssize_t, channel: cython.Py_ssize_t
-) -> cython.bint:
-    """Whether every estimate is certain."""
-    biases, factors, nudges = stage._biases + channel, stage._factors + channel, stage._nudges + channel
-    low: cython.float = stage._low
-    high: cython.float = stage._high
-    # Counting from `low` keeps every value positive, so that a cast rounds down.
-    under: cython.float = 0.5 - low - stage._error
-    over: cython.float = 0.5 - low + stage._error
+) -> cython.void:
+    factors, offsets, drops = stage._factors + channel, stage._offsets + channel, stage._drops + channel
+    has_drops: cython.bint = stage._has_drops
+    low: cython.float = 0.5 * STEP
+    high: cython.float = (0.5 + stage._high - stage._low) * STEP
+    # Within an eighth of a step of zero, the result is 0 with or without the drop.
+    negative: cython.float = (0.625 - stage._low) * STEP
     base: cython.uchar = stage._low + stage._zero
+    margin: cython.int = stage._margin
+    estimates = cython.declare("int[256]")
     doubt: cython.int = 0
     i: cython.Py_ssize_t
     for i in range(count):
-        y: cython.float = (cython.cast(cython.float, sums[i]) + biases[i]) * factors[i]
+        y: cython.float = cython.cast(cython.float, sums[i]) * factors[i] + offsets[i]
+        if has_drops:
+            below: cython.float = 1 if y < negative else 0
+            y -= below * drops[i]
         y = y if y > low else low
         y = y if y < high else high
-        nudge: cython.float = nudges[i]
-        y += -nudge if y < 0 else nudge
-        steps: cython.int = cython.cast(cython.int, y + under)
-        doubt |= steps ^ cython.cast(cython.int, y + over)
-        stored[i] = cython.cast(cython.uchar, steps) + base
-    return doubt == 0
+        estimate: cython.int = cython.cast(cython.int, y)
+        estimates[i] = estimate
+        doubt |= (estimate & 0xFFFF) - margin
+        stored[i] = cython.cast(cython.uchar, estimate >> 16) + base
+    if doubt < 0:
+        for i in range(count):
+            if estimates[i] & 0xFFFF < margin:
+                exact: cython.longlong = cython.cast(cython.longlong, sums[i])
+                exact = _scale(stage._channels[(channel + i) % stage._count], exact, stage._rounding)
+                stored[i] = min(max(exact, stage._low), stage._high) + stage._zero
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+@cython.locals(scale=Channel)
+def _scale(scale: Any, value: cython.longlong, rounding: cython.int) -> cython.longlong:
+    value += scale.bias
+    if value >= scale.reach or value <= -scale.reach:
+        return _scale_wide(value, scale.multiplier, scale.shift, rounding)
+    value *= scale.multiplier
+    value = (value + scale.addend + ((value >> 63) & (scale.negative_addend - scale.addend))) >> scale.shift
+    return value
 
 
 @cython.cfunc
@@ -224,18 +264,21 @@ def _compute(
     low: cython.longlong = stage._low
     high: cython.longlong = stage._high
     zero: cython.longlong = stage._zero
-    last = cython.declare("Channel*", stage._channels + (stage._count - 1))
-    scale = cython.declare("Channel*", stage._channels + channel)
+    rounding: cython.int = stage._rounding
+    only = cython.declare(Channel, stage._channels[0])
     i: cython.Py_ssize_t
-    for i in range(count):
-        value: cython.longlong = cython.cast(cython.longlong, sums[i]) + scale.bias
-        if (value < scale.reach) & (value > -scale.reach):
-            value *= scale.multiplier
-            value = (value + scale.addend + ((value >> 63) & (scale.negative_addend - scale.addend))) >> scale.shift
-        else:
-            value = _scale_wide(value, scale.multiplier, scale.shift, stage._rounding)
-        exact[i] = min(max(value, low), high) + zero
-        scale = stage._channels if scale == last else scale + 1
+    if stage._count == 1:
+        for i in range(count):
+            exact[i] = min(max(_scale(only, cython.cast(cython.longlong, sums[i]), rounding), low), high) + zero
+        return
+    start: cython.Py_ssize_t = 0
+    while start < count:
+        scales = cython.declare("Channel*", stage._channels + channel)
+        run: cython.Py_ssize_t = min(count - start, stage._count - channel)
+        for i in range(run):
+            value: cython.longlong = _scale(scales[i], cython.cast(cython.longlong, sums[start + i]), rounding)
+            exact[start + i] = min(max(value, low), high) + zero
+        start, channel = start + run, 0
 
 
 @cython.cfunc

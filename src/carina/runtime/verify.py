@@ -79,7 +79,7 @@ class Verifier:
                 self._entries.append((index, theirs[key], f" to signature {key!r}"))
 
     def verify(self, inputs: Iterable[Any] | None = None, quantise: bool = False) -> Verification:
-        faults, unproven = self._hazards()
+        faults, unproven = self.hazards()
         try:
             runs, difference = self._compare(inputs, quantise)
         except InvalidStream as error:
@@ -92,7 +92,8 @@ class Verifier:
         tensors = len({*self._pairs.values(), *self._main.outputs})
         return Verification(runs, tensors, len(self._compiled.npu.segments), tuple(unproven))
 
-    def _hazards(self) -> tuple[list[str], list[str]]:
+    def hazards(self) -> tuple[list[str], list[str]]:
+        """The faults, and the uses of unproven features."""
         faults, unproven = list[str](), list[str]()
         for segment, written in _written_before(self._compiled):
             sizes = {region: len(memory) for region, memory in segment.regions.items()}
