@@ -11,7 +11,7 @@ from carina.graph.ops import Conv, Pad, TransposeConv
 from carina.kernels.ir import ChannelScales, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
-from carina.lowering.folding import convolve, convolve_vectors
+from carina.lowering.forms import convolve, convolve_vectors
 from carina.lowering.orientation import allocate_image
 from carina.lowering.sliding import Filter, Sweep
 from carina.lowering.stages import check_type, hardware_scales, holds, magnitude, storing, through_int32

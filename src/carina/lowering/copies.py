@@ -34,13 +34,17 @@ def kernels_of(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> It
         yield from form.kernels()
 
 
+def is_avoidable(builder: KernelBuilder, source: Strided) -> bool:
+    """Whether a plain copy of it is likely to vanish, as its producers can write elsewhere."""
+    whole = math.prod(source.shape) * source.dtype.itemsize == source.buffer.size_bytes
+    return whole and source.buffer.data is None and source.buffer not in builder.estimator.in_arena
+
+
 def estimated_cycles(builder: KernelBuilder, steps: list[Step]) -> float:
-    kernels = [
-        kernel
-        for step in steps
-        for kernel in (kernels_of(step, builder, False) if isinstance(step, Copy) else [step])
-        if isinstance(kernel, Kernel)
-    ]
+    kernels = [step for step in steps if isinstance(step, Kernel)]
+    for step in steps:
+        if isinstance(step, Copy) and (step.arithmetic or not is_avoidable(builder, step.source)):
+            kernels += kernels_of(step, builder, False)
     return sum(builder.estimator.cycles(kernel) for kernel in kernels)
 
 

@@ -175,15 +175,18 @@ class _Lowering:
     def _update(self, states: tuple[StateBuffer, ...]) -> None:
         """Writes the states once nothing needs their old elements."""
         builder, old = self.builder, {state.buffer for state in states}
+        origins = {value: node.origin for node in self.graph.nodes for value in node.results} if states else {}
         changed = []
         for (_, after, _), state in zip(self.graph.states, states):
+            self._start(origins.get(after, builder.origin))
             place = builder.held(after)
             if place.buffer in old:
                 if reshaped(place, after.shape) == reshaped(dense(state.buffer, after.shape, place.dtype), after.shape):
                     continue
                 place = builder.gather(after, after.shape)
-            changed.append((place, state.buffer))
-        for place, buffer in changed:
+            changed.append((place, state.buffer, builder.origin))
+        for place, buffer, origin in changed:
+            self._start(origin)
             builder.copy(place, dense(buffer, place.shape, place.dtype))
 
     def _realised(self, steps: list[Step]) -> tuple[Kernel | HostCall, ...]:

@@ -69,7 +69,8 @@ class Forwarder:
             return copy
         new = Buffer(old.shape, copy.target.dtype, copy.target.buffer.name)
         source = retyped(copy.source, new)
-        if Relocation.between(source, copy.target) is None and self._wastes(copy):
+        # Of a buffer that is read only in part, the function would be applied to more elements.
+        if 0 not in source.strides and Relocation.between(source, copy.target) is None:
             return copy
         changed: dict[int, Step] = {}
         for writer in self._writers[old]:
@@ -83,11 +84,6 @@ class Forwarder:
         self._readers[new], self._writers[new] = self._readers.pop(old), self._writers.pop(old)
         self._probes.pop(old, None)
         return plain
-
-    @staticmethod
-    def _wastes(copy: Copy) -> bool:
-        """Whether the function would be applied to more elements, only for a copy to be needed all the same."""
-        return 0 not in copy.source.strides
 
     def _relocate(self, index: int, copy: Copy) -> None:
         old, new = copy.source.buffer, copy.target.buffer

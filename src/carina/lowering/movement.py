@@ -24,9 +24,13 @@ _MOST_FILL_PIECES: Final = 3
 
 
 def lower_reshape(op: Reshape, builder: KernelBuilder) -> Strided:
+    """Lowering's own rewrites may also change the type, which keeps the bytes."""
     dtype = stored_type(op.result.dtype)
     if dtype.itemsize == op.input.dtype.itemsize:
         return builder.held(op.input)._replace(dtype=dtype)
+    if dtype.itemsize < op.input.dtype.itemsize:
+        x, count = builder.held(op.input), op.input.dtype.itemsize // dtype.itemsize
+        return Strided(x.buffer, (*x.shape, count), dtype, x.offset, (*x.strides, dtype.itemsize))
     words = builder.image(op.input, (op.result.size, dtype.itemsize // op.input.dtype.itemsize))
     return Strided(words.buffer, words.shape[:1], dtype, words.offset, words.strides[:1])
 

@@ -1,16 +1,21 @@
 """Lays out the operands of elementwise kernels: which is broadcast, and in what order the axes lie."""
 
 import math
+from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
 from carina.graph.ir import Value
 from carina.kernels.ir import Kernel, Strided
 from carina.lowering.builder import KernelBuilder
-from carina.lowering.strided import broadcast, memory_order, permuted, runs_forward
+from carina.lowering.strided import broadcast, has_adjacent_channels, memory_order, permuted, reshaped, runs_forward
 from carina.lowering.tiling import tile_elements
 from carina.numerics.types import Array, DType
 from carina.program.arithmetic import Arithmetic, Operation
+
+_LANES: Final = 8
+_LEAST_TILED: Final = 512
 
 
 def emit_unary(builder: KernelBuilder, operation: Operation, x: Value, dtype: DType, arithmetic: Arithmetic) -> Strided:
@@ -37,7 +42,12 @@ def emit_binary(
     if not _is_leading(first):
         first = builder.gather(a, shape) if a.shape == shape else _spread(builder, first)
     target = builder.allocate(shape, result.dtype, first)
-    _emit(builder, operation, arithmetic, target, first, broadcast(_follower(builder, b, first), shape))
+    operands = _with_channels_tiled(builder, target, first, b) or (
+        target,
+        first,
+        broadcast(_follower(builder, b, first), shape),
+    )
+    _emit(builder, operation, arithmetic, *operands)
     return target
 
 
@@ -68,6 +78,21 @@ def _spread(builder: KernelBuilder, x: Strided) -> Strided:
     copy = builder.allocate(x.shape, x.dtype)
     builder.copy(x, copy)
     return copy
+
+
+def _with_channels_tiled(builder: KernelBuilder, target: Strided, first: Strided, x: Value) -> Sequence[Strided]:
+    """A constant for each of a few channels is repeated until it fills the lanes. Empty where that is not the case."""
+    channels, count = x.size, math.prod(target.shape)
+    if x.data is None or not 1 < channels < 2 * _LANES or x.shape[-1] != channels or count < _LEAST_TILED:
+        return ()
+    depth = math.lcm(channels, _LANES)
+    if depth == channels or count % depth:
+        return ()
+    shape = count // depth, depth
+    output, source = reshaped(target, shape), reshaped(first, shape)
+    if not (output and source and has_adjacent_channels(source)):
+        return ()
+    return output, source, broadcast(builder.constant(np.resize(x.data, (1, depth))), shape)
 
 
 def _follower(builder: KernelBuilder, x: Value, leader: Strided) -> Strided:

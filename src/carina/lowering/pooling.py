@@ -15,10 +15,13 @@ from carina.lowering.stages import check_type, holds, magnitude, scaling, throug
 from carina.lowering.strided import sliced
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64
+from carina.numerics.window import Window
 from carina.program.arithmetic import Operation
 
 _OPERATIONS = {Fold.MAX: Operation.MAX_POOL, Fold.SUM: Operation.SUM_POOL, Fold.AVERAGE: Operation.AVERAGE_POOL}
 _MOST_AVERAGED = 1 << 30  # While the sum stays below this, the multiplier that stands for the division is exact.
+_PASS_TAPS = 8  # Reading and writing an element take about as long as this many taps,
+_KERNEL_TAPS = 8192  # and starting a kernel as this many.
 
 
 def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
@@ -39,6 +42,18 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
         largest > _MOST_AVERAGED or (is_padded and max(height, width) > builder.capabilities.most_padded_average)
     ):
         return None
+    if fold is Fold.MAX and not builder.lean and _is_quicker_apart(op):
+        across = graph.add(
+            Pool,
+            (*x.shape[:2], *op.result.shape[2:]),
+            x.dtype,
+            x,
+            0,
+            fold,
+            Window(columns=window.columns),
+            Stage.of(x.dtype),
+        )
+        return graph.add(Pool, op.result.shape, dtype, across, zero, fold, Window(rows=window.rows), op.stage)
     arithmetic = scaling(op.stage, dtype, largest, zero)
     if fold is Fold.SUM:
         if arithmetic is None:
@@ -59,6 +74,14 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
         sweep = Sweep(Filter(_OPERATIONS[fold], arithmetic), sliced(source, 3, part), sliced(target, 3, part), window)
         slide(builder, sweep)
     return target
+
+
+def _is_quicker_apart(op: Pool) -> bool:
+    """Whether a maximum along each axis in turn saves more than its second pass through memory costs."""
+    (height, *_), (width, *_) = op.window
+    rows, outputs = op.input.shape[1], op.result.shape[1]
+    saved_taps = outputs * (height * width - max(height, _PASS_TAPS)) - rows * max(width, _PASS_TAPS)
+    return saved_taps * (op.result.size // outputs) > _KERNEL_TAPS
 
 
 def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:

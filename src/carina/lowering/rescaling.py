@@ -7,7 +7,7 @@ import numpy as np
 
 from carina.graph.build import GraphBuilder, constant
 from carina.graph.ir import Value
-from carina.graph.ops import BinaryKind, Conv, Rescale
+from carina.graph.ops import BinaryKind, Conv, Rescale, Reshape
 from carina.kernels.ir import Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder, stored_type
@@ -34,9 +34,12 @@ def lower_rescale(op: Rescale, builder: KernelBuilder) -> Strided | Value:
     scale = stage.uniform
     low, high = value_range(x.dtype)
     unscaled = scale is not None and scale.whole_factor == 1
-    if unscaled and stored_type(x.dtype) == dtype and stage.zero == zero and stage.low <= low and stage.high >= high:
+    keeps = unscaled and stage.zero == zero and stage.low <= low and stage.high >= high
+    if keeps and stored_type(x.dtype) == dtype:
         return x
     check_type(x.dtype)
+    if keeps and dtype == INT64 and x.dtype.itemsize <= 2:
+        return _extended(graph, graph.reshape(x, (1, 1, -1, 1)))
     if not holds(x.dtype, zero):
         return graph.rescale(widened(graph, x, zero), dtype, stage)
     if x.dtype == INT32:
@@ -77,9 +80,16 @@ def _stored(graph: GraphBuilder, x: Value, dtype: DType, stage: Stage) -> Value:
         return x
     if dtype != INT64:
         raise limits.TYPE.refusal(f"its result is {dtype}")
-    signs = constant(np.zeros(x.shape, INT32)) if stage.low >= 0 else _signs(graph, x)
-    # The words of each element. A Reshape takes the type of its result from the same bytes.
-    return graph.concat([graph.reshape(word, (-1, 1)) for word in (x, signs)], 1)
+    return _extended(graph, graph.add(Reshape, (1, 1, x.size, 2), INT16, x))
+
+
+def _extended(graph: GraphBuilder, words: Value) -> Value:
+    """The four 16-bit words of each 64-bit element, from its low ones. A copy could write only a few bytes at once."""
+    count = words.shape[3]
+    weights = np.eye(count, dtype=INT16)[np.arange(4).clip(max=count - 1), None, None]
+    is_sign = (np.arange(4) >= count).astype(INT64)
+    stage = Stage(np.ones(4, INT64), 16 * is_sign, Rounding.NATURAL, 0, *value_range(INT16))
+    return graph.add(Conv, (*words.shape[:3], 4), INT16, words, 0, weights, is_sign * -32768, POINT, 1, stage)
 
 
 def _signs(graph: GraphBuilder, x: Value) -> Value:

@@ -9,7 +9,6 @@ from carina.graph.ops import Lookup, Squash
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
 from carina.lowering.stages import check_type, hardware_scale
-from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT16, INT32, INT64, Array, DType, value_range
 from carina.program.arithmetic import Activation, Arithmetic
 
@@ -22,8 +21,7 @@ def lower_lookup(op: Lookup, builder: KernelBuilder) -> Strided | Value | None:
     source = stored_type(x.dtype)
     check_type(source, 2)
     if dtype == INT64 and np.abs(op.table).max() < 1 << 31:
-        stage = Stage.of(INT64, clamp=(0, (1 << 31) - 1) if op.table.min() >= 0 else None)
-        return builder.graph.rescale(builder.graph.lookup(x, op.table.astype(INT32)), INT64, stage)
+        return builder.graph.rescale(builder.graph.lookup(x, op.table.astype(INT32)), INT64)
     check_type(dtype)
     if source.itemsize == 2:
         table = builder.derived(interpolated_table, op.table)
