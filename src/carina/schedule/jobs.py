@@ -81,7 +81,7 @@ class Price(NamedTuple):
     block: Block
     work: float
     latency: float  # Filling and draining the pipeline, which an independent neighbour can hide.
-    flash: float  # For which it holds the port of the constants.
+    flash: float  # For which it keeps transfers off the port of the constants.
 
 
 class Pricer:
@@ -89,6 +89,7 @@ class Pricer:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self._transfer_share = target.transfer_pace / target.system.constants.bytes_per_cycle
         self._payloads: dict[Kernel, Payload] = {}
         self._estimates: dict[int, int] = {}
         self._choosers: dict[Kernel, FormatChooser] = {}
@@ -190,13 +191,15 @@ class Pricer:
             job = self.trial(kernel, places, rate, channels, buffered)
             npu, system = self.target
             block, cost = npu.best_block(job._replace(block=like) if like else job, system, like is not None)
-            found = self._prices[key] = _price(block, cost, system)
+            found = self._prices[key] = _price(block, cost, system, self._transfer_share)
         return found
 
 
-def _price(block: Block, cost: Cost, system: System) -> Price:
+def _price(block: Block, cost: Cost, system: System, transfer_share: float) -> Price:
+    """`transfer_share` is how much of the constants' port a transfer can use."""
     work = max(cost.compute, *cost.ports)
-    return Price(block, work, cost.cycles - work + cost.drain, cost.ports[system.constants.port])
+    free = (work - cost.ports[system.constants.port]) / transfer_share
+    return Price(block, work, cost.cycles - work + cost.drain, max(0, work - free))
 
 
 def _without_values(arithmetic: Arithmetic) -> Arithmetic:

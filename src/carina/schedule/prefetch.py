@@ -56,7 +56,7 @@ class Prefetcher:
         """`room` gives, for each piece, the bytes of the budget that are left without prefetching."""
         self._loads, self._tables, self._room = loads, tables, room
         memory = target.system.constants
-        self._bandwidth = memory.bytes_per_cycle
+        self._bandwidth = target.transfer_pace
         self._latency = memory.read_latency + target.system.cache.write_latency
         self._pause = self._latency / target.npu.accelerator.transfers_in_flight + _TRANSFER_BYTES / self._bandwidth
         self._next_load = self._next_table = 0

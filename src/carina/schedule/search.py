@@ -113,7 +113,7 @@ class Search:
         self.chains = [None] * self.count
         self.ranking = np.zeros(64, np.int64)
         npu, system = problem.pricer.target
-        self.bandwidth = system.constants.bytes_per_cycle
+        self.bandwidth = problem.pricer.target.transfer_pace
         idle = (system.constants.read_latency + system.cache.write_latency) / npu.accelerator.transfers_in_flight
         self.transfer_bytes = idle * self.bandwidth
         self.byte_cycles = 0
