@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 
-def closest(word: str, known: Iterable[str], least_likeness: float = 0.75) -> str | None:
+def closest(word: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches  # Slow to import, and needed only when something is wrong.
 
     spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(word.lower()[:200], spellings, 1, least_likeness)
+    matches = get_close_matches(word.lower()[:200], spellings, 1, 0.75)
     return spellings[matches[0]] if matches else None
 
 

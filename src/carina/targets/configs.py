@@ -196,7 +196,7 @@ class _Library:
                 continue
             if key in map(str.lower, other_keys):
                 self.warnings.append(f"[{section.title}] sets {spelling}, which has effect only in a [{other_part}]")
-            elif meant := closest(key, known, 0.8):
+            elif meant := closest(key, known):
                 raise InvalidConfig(f"[{section.title}] has the unknown key {spelling}", help=f"did you mean {meant}?")
             else:
                 self.warnings.append(f"[{section.title}] sets {spelling}, which has no effect")

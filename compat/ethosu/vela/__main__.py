@@ -1,0 +1,4 @@
+from ethosu.vela.vela import command
+
+if __name__ == "__main__":
+    command()
