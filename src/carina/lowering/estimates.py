@@ -21,7 +21,8 @@ class Estimator:
         self._npu, self._system = target
         system = target.system
         self._sram = sram_region(system)
-        self._slow = system.constants.bytes_per_cycle < system.cache.bytes_per_cycle
+        self._pace = target.transfer_pace
+        self._slow = system.constants.kind != system.cache.kind
         self._known: dict[Job, float] = {}
         self.in_arena: set[Buffer] = set()
 
@@ -48,7 +49,7 @@ class Estimator:
         )
         if job not in self._known:
             self._known[job] = self._npu.best_block(job, self._system)[1].cycles + KERNEL_CYCLES
-        fetched = sum(span.size_bytes for span in weights + scales) / self._system.constants.bytes_per_cycle
+        fetched = sum(span.size_bytes for span in weights + scales) / self._pace
         return self._known[job] * repeats + _FETCH_SHOWN * fetched
 
     def total_cycles(self, kernels: Kernels) -> float:

@@ -12,15 +12,16 @@ from carina.graph.ops import Concat, Conv, Pad, Reshape, Slice, Take, Transpose
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
 from carina.lowering.estimates import KERNEL_CYCLES
-from carina.lowering.strided import Run, broadcast, from_factors, reshaped, sliced
+from carina.lowering.strided import Run, broadcast, from_factors, has_adjacent_channels, reshaped, sliced
 from carina.lowering.tiling import check_kernel_count
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64, Array, ceil_div, value_range
-from carina.numerics.window import POINT
+from carina.numerics.window import POINT, Axis, Window
 from carina.program.arithmetic import Arithmetic
 
 _SMALL_FILL_BYTES: Final = 64
 _MOST_FILL_PIECES: Final = 3
+_MOST_FRAME: Final = 6
 
 
 def lower_reshape(op: Reshape, builder: KernelBuilder) -> Strided:
@@ -99,8 +100,26 @@ def lower_concat(op: Concat, builder: KernelBuilder) -> Strided:
     return target
 
 
-def lower_pad(op: Pad, builder: KernelBuilder) -> Strided:
-    return padded(builder, builder.view(op.input), op.before, op.result.shape, op.value)
+def lower_pad(op: Pad, builder: KernelBuilder) -> Strided | Value:
+    x = builder.view(op.input)
+    if builder.lean and has_adjacent_channels(x) and (framed := _framed(op, builder)) is not None:
+        return framed
+    return padded(builder, x, op.before, op.result.shape, op.value)
+
+
+def _framed(op: Pad, builder: KernelBuilder) -> Value | None:
+    """A thin frame as one depthwise kernel with a single weight: slower than fills, but it can run row by row."""
+    x, shape, dtype = op.input, op.result.shape, op.input.dtype
+    if len(shape) != 4 or shape[::3] != x.shape[::3] or not (dtype.char in "bB" or (dtype == INT16 and not op.value)):
+        return None
+    extra = shape[1] - x.shape[1], shape[2] - x.shape[2]
+    if not 0 < extra[0] <= _MOST_FRAME or extra[1] > _MOST_FRAME:
+        return None
+    weights = np.zeros((shape[3], extra[0] + 1, extra[1] + 1, 1), INT16)
+    weights[:, extra[0] - op.before[1], extra[1] - op.before[2]] = 1
+    window = Window(*[Axis(count + 1, before=count, after=count) for count in extra])
+    bias, stage = np.zeros(shape[3], INT64), Stage.of(dtype, zero=op.value)
+    return builder.graph.add(Conv, shape, dtype, x, op.value, weights, bias, window, shape[3], stage)
 
 
 def padded(builder: KernelBuilder, x: Strided, before: tuple[int, ...], shape: tuple[int, ...], value: int) -> Strided:
@@ -111,11 +130,13 @@ def padded(builder: KernelBuilder, x: Strided, before: tuple[int, ...], shape: t
     borders = []
     for axis, (start, size) in enumerate(zip(before, x.shape)):
         sides = range(start), range(start + size, shape[axis])
-        borders += [sliced(inner, axis, side) for side in sides if side]
+        # Each border reads the input's nearest elements, so that rows are finished in order.
+        nears = x, sliced(x, axis, range(max(0, size - len(sides[1])), size))
+        borders += [(sliced(inner, axis, side), near) for side, near in zip(sides, nears) if side]
         inner = sliced(inner, axis, range(start, start + size))
     builder.copy(x, inner)
-    for border in borders:
-        fill(builder, border, value, x)
+    for border, near in borders:
+        fill(builder, border, value, near)
     return target
 
 

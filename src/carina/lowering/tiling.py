@@ -159,6 +159,8 @@ def _width(run: Run, near: Buffer, capabilities: Capabilities) -> int:
     count, _, stride = run[:3]
     best = patch_width(count, capabilities.microblock)
     width, rest = divmod(near.row_bytes, stride)
+    if not rest and min(near.shape[:2]) > 1 and (width == 1 or count <= width):
+        return min(width, count)  # One row or column is not worth the layout of the whole buffer.
     if rest or not width or count % width:
         return best
     high, wide, _ = capabilities.microblock
