@@ -1,0 +1,31 @@
+"""Where an exact expansion does not exist."""
+
+from typing import Final
+
+from carina.errors import Limit
+
+NO_FORM: Final = Limit(
+    "no-exact-form",
+    "the NPU has no sequence of operations that computes that exactly",
+    "move the operator to the start or the end of the model, so that it does not split the NPU's work",
+)
+SUM_RANGE: Final = Limit(
+    "sum-range",
+    "a sum that takes the NPU several operations must fit in 32 bits, whatever the input",
+    "sum fewer values at once, or use 8-bit activations",
+)
+AVERAGE_SIZE: Final = Limit(
+    "average-size",
+    "a 31-bit multiplier must divide every possible sum exactly, as it does for up to 4,096 values",
+    "average in two steps",
+)
+WIDE_PRODUCT: Final = Limit(
+    "wide-product",
+    "a 16-bit matrix product must have a 16-bit result and one scale below 1, with a multiplier of at most 16 bits",
+    "use 8-bit activations for this operator",
+)
+TABLE_SHAPE: Final = Limit(
+    "table-shape",
+    "a 16-bit function must be linear between 512 evenly spaced inputs, or vary over at most 512 inputs",
+    "use 8-bit activations for this operator",
+)
