@@ -32,6 +32,11 @@ class Draft(NamedTuple):
     def sram_bytes(self) -> int:
         return self.memory.sizes[self.problem.sram]
 
+    @property
+    def least_cycles(self) -> float:
+        """Well under what the timeline will give, as jobs run one after another. Prices are for typical stripes."""
+        return 0.9 * sum(piece.price.work for piece in self.sequenced.pieces if piece.price)
+
     def excess_bytes(self) -> Array:
         """For each step, how far the allocation around its group passes the budget."""
         groups = self.plan.groups

@@ -58,7 +58,8 @@ class Prefetcher:
         memory = target.system.constants
         self._bandwidth = target.transfer_pace
         self._latency = memory.read_latency + target.system.cache.write_latency
-        self._pause = self._latency / target.npu.accelerator.transfers_in_flight + _TRANSFER_BYTES / self._bandwidth
+        self._in_flight = target.npu.accelerator.transfers_in_flight
+        self._pause = self._duration(0)
         self._next_load = self._next_table = 0
         self.result = Prefetched([], [], set())
 
@@ -78,7 +79,13 @@ class Prefetcher:
         self.result.copies.extend(self._with_tables(copies, tables))
 
     def _duration(self, size_bytes: int) -> float:
-        return size_bytes / self._bandwidth + self._pause
+        """From the start of a transfer until the next can start."""
+        moving = size_bytes / self._bandwidth
+        return max(moving, (moving + self._latency) / self._in_flight) + _TRANSFER_BYTES / self._bandwidth
+
+    def _delay(self, size_bytes: int) -> float:
+        """From the start of a transfer until its bytes can be read."""
+        return (size_bytes + _TRANSFER_BYTES) / self._bandwidth + self._latency
 
     def _earliest(self, loads: range) -> list[_Chunk]:
         """Also puts the stalls into the clock."""
@@ -103,9 +110,9 @@ class Prefetcher:
                     clear = max(since, min(clear, first - 1))
                 room[clear:first] -= high - low
                 start = max(port_free, ready[clear - begin])
-                port_free = start + (high - low) / self._bandwidth + self._pause * (not low)
+                port_free = start + self._duration(high) - self._duration(low) * bool(low)
                 chunks.append(_Chunk(index, low, high - low, clear, start))
-            stall = max(0, port_free + self._latency - self._pause - starts[settled])
+            stall = max(0, port_free + self._delay(size) - self._duration(size) - starts[settled])
             stalled, starts[settled] = stalled + stall, starts[settled] + stall
         for later in range(settled + 1, len(ready)):
             starts[later] = ready[later] = ready[later] + stalled
@@ -115,14 +122,15 @@ class Prefetcher:
         moved: list[_Chunk] = []
         limit = float("inf")
         for chunk in reversed(chunks):
-            needed = self._starts[self._loads[chunk.load].first - self._begin] - self._latency
-            limit = max(chunk.start, min(limit, needed) - _CAUTION * self._duration(chunk.size_bytes))
+            needed = self._starts[self._loads[chunk.load].first - self._begin] - self._latency / 2
+            arriving, leaving = (_CAUTION * time(chunk.size_bytes) for time in (self._delay, self._duration))
+            limit = max(chunk.start, min(needed - arriving, limit - leaving))
             moved.append(chunk._replace(start=limit))
         return moved[::-1]
 
     def _gap(self, start: float, first: int) -> int:
-        """The commands reach a gap when the job two before it has ended, and must leave it before the next has."""
-        return min(first, self._begin + bisect_right(self._ready, start))
+        """The commands reach a gap as the job before it starts, and must leave it before the next can."""
+        return min(first, self._begin + bisect_right(self._starts, start))
 
     def _merged(self, chunks: list[_Chunk]) -> list[Copy]:
         """Fewer transfers, where the memory is there and nothing has to wait for it."""
@@ -135,7 +143,7 @@ class Prefetcher:
                 if not offset:
                     self.result.joined.add(index)
             else:
-                gap = self._gap(start, load.first)
+                gap = max(clear, self._gap(start, load.first))
                 held = max(clear, gap - 1)
                 copies.append(Copy(gap, start, index, offset, size))
             self.result.holds.append((index, offset, offset + size, held))
@@ -148,15 +156,18 @@ class Prefetcher:
         cycles = load.size_bytes / self._bandwidth
         if cycles < self._pause / 2:
             return start < copy.start + self._duration(copy.size_bytes) + 8 * self._latency
-        end = copy.start + self._duration(copy.size_bytes) + cycles + self._latency
+        end = copy.start + self._delay(copy.size_bytes + load.size_bytes)
         return cycles < 8 * self._pause and end <= self._starts[self._loads[copy.load].first - self._begin]
 
     def _with_tables(self, copies: list[Copy], tables: range) -> list[Copy]:
         """A table goes between two transfers if its slot is free by then, and otherwise cuts one in two."""
         done: list[Copy] = []
-        waiting = copies[::-1]
+        waiting, latest = copies[::-1], -1
         for index in tables:
             table = self._tables[index]
+            if latest >= 0 and self._continues(done[latest], table):
+                done[latest] = done[latest]._replace(size_bytes=done[latest].size_bytes + table.size_bytes)
+                continue
             free = self._ready[max(0, table.earliest - self._begin)]
             start = self._starts[table.first - self._begin] - self._latency - 2 * self._duration(table.size_bytes)
             start = max(free, start)
@@ -176,10 +187,18 @@ class Prefetcher:
             gap = max(self._gap(start, table.first), table.earliest)
             while waiting and self._loads[waiting[-1].load].first < gap:
                 done.append(waiting.pop())
+            latest = len(done)
             done.append(Copy(gap, start, index, 0, table.size_bytes, True))
         done += reversed(waiting)
         gaps = accumulate((copy.gap for copy in done), max)
         return [copy._replace(gap=gap) for copy, gap in zip(done, gaps)]
+
+    def _continues(self, copy: Copy, table: Load) -> bool:
+        """Whether a table had better come with those before it than wait for a transfer of its own."""
+        first = self._tables[copy.load]
+        adjacent = (first.source + copy.size_bytes, first.address + copy.size_bytes) == (table.source, table.address)
+        free = table.earliest < copy.gap or table.earliest <= self._begin
+        return adjacent and free and table.size_bytes / self._bandwidth < self._pause
 
 
 def _until(loads: Sequence[Load], start: int, end: int) -> range:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +23,8 @@ from carina.targets.family import Target
 _NEAR_FASTEST = 1.01  # What `Performance` may give up for less SRAM,
 _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would do.
 _RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
-_LEAST_GAIN = 0.995  # A rung must be this much faster than the one below to be kept.
-_ESTIMATE_ERROR = 1.06  # Rungs are built and timed until their estimates are this much worse than the best.
+_LEAST_GAIN = 0.005  # A rung must be this much faster than the one below, and in a large graph more.
+_LARGE_STEPS = 200
 _WORTH_SLOWING = 0.997  # `Size` takes a slower schedule only if it is this much smaller.
 _QUICK_EFFORT, _FULL_EFFORT = 1_000_000, 10_000_000  # Of the allocator.
 
@@ -68,16 +68,13 @@ class Scheduler:
         """
         from carina.simulator.timeline import play
 
-        best, best_cycles, best_estimate = None, float("inf"), float("inf")
-        for choice in (*reversed(self._ladder(budget_bytes)), None):
-            if choice and choice.plan.cycles > best_estimate * _ESTIMATE_ERROR:
-                break
-            for found in islice(self._drafts(choice, _FULL_EFFORT // 4), 4) if choice else [self._smallest]:
-                if found.sram_bytes <= budget_bytes:
-                    scheduled = self._finish(found)
-                    cycles = sum(play(stream, self._target).cycles for stream in scheduled.streams)
-                    if (cycles, found.sram_bytes) < (best_cycles, best.program.arena_bytes if best else 0):
-                        best, best_cycles, best_estimate = scheduled, cycles, found.plan.cycles
+        rungs = (islice(self._drafts(choice, _FULL_EFFORT // 8), 4) for choice in reversed(self._ladder(budget_bytes)))
+        best, fewest_cycles = None, float("inf")
+        for found in chain(chain.from_iterable(rungs), [self._smallest]):
+            if found.sram_bytes <= budget_bytes and found.least_cycles <= fewest_cycles:
+                scheduled = self._finish(found)
+                if (cycles := sum(play(stream, self._target).cycles for stream in scheduled.streams)) <= fewest_cycles:
+                    best, fewest_cycles = scheduled, cycles
         return best
 
     def dedicated(self, limit_bytes: int) -> Scheduled:
@@ -117,10 +114,11 @@ class Scheduler:
         fastest = fastest_of(variants, UNLIMITED)
         assert fastest is not None
         rungs: list[Choice] = []
+        worthwhile = 1 / (1 + _LEAST_GAIN * max(1, len(fastest.variant.problem.order) / _LARGE_STEPS))
         size = min(variant.least_bytes for variant in variants)
-        while size <= budget_bytes and not (rungs and rungs[-1].plan.cycles * _LEAST_GAIN <= fastest.plan.cycles):
+        while size <= budget_bytes and not (rungs and rungs[-1].plan.cycles * worthwhile <= fastest.plan.cycles):
             choice = fastest_of(variants, size)
-            if choice and (not rungs or choice.plan.cycles < _LEAST_GAIN * rungs[-1].plan.cycles):
+            if choice and (not rungs or choice.plan.cycles < worthwhile * rungs[-1].plan.cycles):
                 rungs.append(choice)
             size = round_up(int(size * _RUNG) + 1, 16)
         return rungs

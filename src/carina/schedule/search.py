@@ -55,7 +55,7 @@ class Offer:
     first: cython.double  # of those that the first job waits for,
     held: cython.double  # and of SRAM that constants still take at the end.
     tail: cython.double  # Cycles of work after the last transfer.
-    serial: cython.bint  # Transfers and jobs take turns.
+    paced: cython.double  # Cycles that it takes for slices to follow each other through the SRAM that they have.
     buffered: cython.longlong
     channels: cython.longlong
 
@@ -75,6 +75,7 @@ class Search:
     cascading: cython.bint
     bandwidth: cython.double
     transfer_bytes: cython.double  # What the port could have moved while one transfer starts and ends.
+    in_flight: cython.double
     byte_cycles: cython.double  # What one more byte of commands is worth.
 
     # The state of one run. Label 0 of a cut has the fewest cycles; label 1 the fewest once its credit is spent.
@@ -114,8 +115,8 @@ class Search:
         self.ranking = np.zeros(64, np.int64)
         npu, system = problem.pricer.target
         self.bandwidth = problem.pricer.target.transfer_pace
-        idle = (system.constants.read_latency + system.cache.write_latency) / npu.accelerator.transfers_in_flight
-        self.transfer_bytes = idle * self.bandwidth
+        self.transfer_bytes = (system.constants.read_latency + system.cache.write_latency) * self.bandwidth
+        self.in_flight = npu.accelerator.transfers_in_flight
         self.byte_cycles = 0
         fastest = self.fastest(1 << 50)
         self.byte_cycles = FLASH_WORTH * fastest.cycles / total_bytes if fastest else 0
@@ -199,6 +200,12 @@ class Search:
         return wanted + margin > budget
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def _port_bytes(self, size: cython.double) -> cython.double:
+        """For how many bytes' time a transfer keeps others waiting."""
+        return max(size, (size + self.transfer_bytes) / self.in_flight)
+
+    @cython.cfunc
     def _chains(self, last: cython.int) -> Any:
         if self.chains[last] is None:
             found = []
@@ -249,13 +256,13 @@ class Search:
         if self.pins[step] or 0 < size <= room:
             offer = self._run(step, rate, stripes, depth, True, True)
             if self.pins[step] != LOADED:
-                offer.load = offer.first = size + self.transfer_bytes
+                offer.load, offer.first = self._port_bytes(size), size + self.transfer_bytes
                 offer.commands += TRANSFER_BYTES
             offer.held = 0 if self.pins[step] else size
             self._extend(offer)
         if self.pins[step] or not size or not self.sliceable[step] or (stripes > 1 and size <= room):
             return
-        worthwhile: cython.double = 2 * (self.transfer_bytes + REPEAT_BYTES + TRANSFER_BYTES)
+        worthwhile: cython.double = 2 * (self.transfer_bytes / self.in_flight + REPEAT_BYTES + TRANSFER_BYTES)
         channels: cython.longlong = 16
         while 2 * channels < depth:
             channels *= 2
@@ -266,13 +273,14 @@ class Search:
             held: cython.double = 1.03 * size * channels / depth + 32
             if held <= room:
                 offer = self._run(step, rate, stripes * slices, channels, True, True)
-                offer.load = stripes * (size + slices * self.transfer_bytes)
+                offer.load = stripes * slices * self._port_bytes(1.0 * size / slices)
                 offer.commands += stripes * slices * TRANSFER_BYTES + 16 * slices
                 offer.first, offer.held = held + self.transfer_bytes, held
                 offer.tail = offer.cycles / (stripes * slices)
-                offer.serial, offer.channels = 2 * held > room, channels
+                turn: cython.double = (size / slices + self.transfer_bytes) / self.bandwidth + offer.tail
+                offer.paced, offer.channels = stripes * slices * turn / (room // held), channels
                 self._extend(offer)
-                ample = not offer.serial and min(offer.tail * self.bandwidth, held) < worthwhile
+                ample = 2 * held <= room and min(offer.tail * self.bandwidth, held) < worthwhile
             channels //= 2
 
     @cython.cfunc
@@ -316,9 +324,9 @@ class Search:
                 pin: cython.longlong = self.pins[last - index]
                 offer.commands += groups[index, 1] * COMMAND_BYTES
                 gain: cython.double = prices[index, 0] - prices[index, 2] + prices[index, 1]
-                if pin or (0 < size <= room - offer.held and gain * self.bandwidth > size + self.transfer_bytes):
+                if pin or (0 < size <= room - offer.held and gain * self.bandwidth > self._port_bytes(size)):
                     offer.cycles += prices[index, 2]
-                    offer.load += (size + self.transfer_bytes) * (pin != LOADED)
+                    offer.load += self._port_bytes(size) * (pin != LOADED)
                     offer.held += size * (not pin)
                     offer.buffered |= cython.cast(cython.longlong, 1) << index
                 else:
@@ -366,7 +374,7 @@ class Search:
             credit: cython.double = min(self.credits[first, label], room)
             loading: cython.double = max(0, offer.load - credit) / self.bandwidth
             spent: cython.double = offer.cycles + max(0, offer.first - credit) / self.bandwidth
-            spent = offer.cycles + loading if offer.serial else max(spent, loading + port + offer.tail * (loading > 0))
+            spent = max(spent, loading + port + offer.tail * (loading > 0), offer.paced - credit / self.bandwidth)
             credit = max(0, min(room - offer.held, credit - offer.load + (spent - port) * self.bandwidth))
             total: cython.double = self.cycles[first, label] + spent + offer.commands * self.byte_cycles
             total += INTRUSION_CYCLES * intruded
@@ -381,8 +389,8 @@ class Search:
                         self.rate,
                         offer.buffered,
                     )
-                    choice[CHANNELS], choice[OVERLAPPED] = offer.channels, not offer.serial
-                    held: cython.double = offer.held * (2 if offer.channels and not offer.serial else 1)
+                    choice[CHANNELS], choice[OVERLAPPED] = offer.channels, 2 * offer.held <= room
+                    held: cython.double = offer.held * (2 if offer.channels and choice[OVERLAPPED] else 1)
                     choice[REUSED], choice[RINGS] = self.reused, self.rings
                     choice[HELD] = cython.cast(cython.longlong, held)
                     choice[SPARE] = room - choice[HELD]
