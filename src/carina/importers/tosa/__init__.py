@@ -9,7 +9,7 @@ from carina.graph.build import constant
 from carina.graph.evaluate import Evaluator
 from carina.graph.ir import Foreign, Graph, Op, Origin, Value
 from carina.importers.tosa import elementwise, movement, quantisation, reduction, windows  # noqa: F401  Their rules.
-from carina.importers.tosa.node import RULES, Node, dtype_of
+from carina.importers.tosa.node import RULES, Arrays, Node, dtype_of
 
 _QUANTISE: Final = "quantise the whole model; Carina takes TOSA's integer profile (TOSA-1.0+INT)"
 _UNROLL: Final = "unroll or remove the control flow when exporting the model"
@@ -42,6 +42,7 @@ def import_tosa(data: bytes) -> Graph:
         for number, tensor in enumerate(source.inputs)
     }
     nodes: list[Op | Foreign] = []
+    arrays: Arrays = {}
     for operator in source.operators:
         output = operator.outputs[0]
         if operator.kind in ("CONST", "CONST_SHAPE"):
@@ -51,7 +52,7 @@ def import_tosa(data: bytes) -> Graph:
                 output.shape, dtype_of(output), output.name, output.data, numbers.get(output.name)
             )
         else:
-            node = Node(operator, _origin(operator), values)
+            node = Node(operator, _origin(operator), values, arrays)
             values[output.name] = _import(node, numbers.get(output.name))
             nodes += node.nodes
     inputs, outputs = (tuple(values[tensor.name] for tensor in side) for side in (source.inputs, source.outputs))

@@ -13,16 +13,18 @@ from carina.graph.ops import Unary, UnaryKind
 from carina.numerics.scaling import Stage
 from carina.numerics.types import Array, DType, Shape
 
+Arrays: TypeAlias = dict[tuple[Shape, DType, bytes], Array]
+
 
 class Node(GraphBuilder):
     """TOSA's integers have no sign. A tensor's Value has the one it was made with, and `input` converts it."""
 
-    def __init__(self, operator: Operator, origin: Origin, values: dict[str, Value]) -> None:
+    def __init__(self, operator: Operator, origin: Origin, values: dict[str, Value], arrays: Arrays) -> None:
         super().__init__(origin)
         self.kind, self.inputs, self.attributes = operator.kind, operator.inputs, operator.attributes
         self.output = operator.outputs[0]
         self.shape = self.output.shape
-        self._values = values
+        self._values, self._arrays = values, arrays
 
     @property
     def dtype(self) -> DType:
@@ -43,6 +45,12 @@ class Node(GraphBuilder):
                 f"its {role} {tensor.name!r} is not constant", f"make the {role} a constant when exporting the model"
             )
         return data.view(dtype_of(tensor))
+
+    def shared(self, array: Array) -> Array:
+        """One array for equal contents, which is how later levels know that unrolled steps have the same weights."""
+        data = array.tobytes()
+        key = array.shape, array.dtype, data
+        return self._arrays.setdefault(key, np.frombuffer(data, array.dtype).reshape(array.shape))
 
     def sizes(self, slot: int, role: str, count: int) -> list[int]:
         sizes: list[int] = self.constant(slot, role, (count,)).tolist()

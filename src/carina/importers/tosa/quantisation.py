@@ -72,7 +72,7 @@ def table(node: Node) -> Value:
     x = node.input()
     entries = node.constant(1, "table", (256,) if x.dtype == INT8 else (513,))
     if x.dtype == INT8:
-        return node.lookup(x, entries)
+        return node.lookup(x, node.shared(entries))
     # Linear between the entries, with seven bits of fraction.
     knots = entries.astype(INT32)
     slopes = np.diff(knots)

@@ -62,7 +62,7 @@ def _bias(node: Node) -> Array:
     bias = np.zeros(node.shape[-1], INT64)
     if node.is_constant(2) or node.dtype != INT32:
         bias += node.constant(2, "bias")
-    return bias
+    return node.shared(bias)
 
 
 def _with_bias(node: Node, sums: Value, in_sums: bool = True) -> Value:
@@ -89,7 +89,8 @@ def convolve(node: Node) -> Value:
         return _with_bias(node, _convolve_variable(node, x, zero, window, depthwise), in_sums=False)
     weights = _weights(node)
     if depthwise:
-        weights = np.ascontiguousarray(weights.reshape(*taps, -1, 1).transpose(2, 0, 1, 3))
+        weights = weights.reshape(*taps, -1, 1).transpose(2, 0, 1, 3)
+    weights = node.shared(weights)
     groups = x.shape[3] if depthwise else 1
     stage = Stage.of(node.dtype)
     return _with_bias(
@@ -121,7 +122,7 @@ def convolve_volume(node: Node) -> Value:
     weights = _weights(node).transpose(0, 2, 3, 1, 4).reshape(node.shape[4], rows.taps, columns.taps, -1)
     planes = node.concat(_under_taps(node, x, zero, 1, depth), 4)
     images = node.reshape(planes, (-1, *planes.shape[2:]))
-    fields = np.ascontiguousarray(weights), _bias(node), Window(rows, columns), 1, Stage.of(node.dtype)
+    fields = node.shared(weights), _bias(node), Window(rows, columns), 1, Stage.of(node.dtype)
     return _with_bias(node, node.add(Conv, (images.shape[0], *node.shape[2:]), node.dtype, images, zero, *fields))
 
 
@@ -134,7 +135,7 @@ def convolve_transposed(node: Node) -> Value:
     node.require(all(pad > -taps[side // 2] for side, pad in enumerate(pads)), "it must crop less than its kernel")
     sizes = [(x.shape[1 + n] - 1) * strides[n] + pads[2 * n] + pads[2 * n + 1] + taps[n] for n in range(2)]
     node.require_shape((x.shape[0], *sizes, node.shape[-1]))
-    fields = _weights(node), _bias(node), strides, (-pads[0], -pads[2]), Stage.of(node.dtype)
+    fields = node.shared(_weights(node)), _bias(node), strides, (-pads[0], -pads[2]), Stage.of(node.dtype)
     return _with_bias(node, node.add(TransposeConv, node.shape, node.dtype, x, zero, *fields))
 
 
