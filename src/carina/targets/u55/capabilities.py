@@ -38,4 +38,4 @@ def _scales_operands(a: Scale, b: Scale, dtype: DType) -> bool:
         return scaling.multiplier == scaling.b_multiplier and scaling.multiplier << 8 * dtype.itemsize <= 1 << 30
     # The scaled operand must leave room for the sum in 32 bits.
     fits = scaling.multiplier <= 1 << (scaling.shift + operand_lift(dtype) - 1)
-    return fits and scaling.rounding is Rounding.DOUBLE
+    return fits and scaling.rounding in (Rounding.DOUBLE, Rounding.NATURAL)
