@@ -23,7 +23,7 @@ from carina.targets.family import Target
 
 # TFLite Micro's kernels for these have state, or run other subgraphs. So may any custom operator.
 _WITH_EFFECTS = ("VAR_HANDLE", "VARIABLE", "CALL", "WHILE", "IF", "LSTM", "RNN", "SVDF", "HASHTABLE", "RANDOM")
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "CAST")
 
 
 def compile_model(
@@ -103,7 +103,9 @@ def _schedule(
         pure = not model.subgraphs[subgraph].operators[position].is_custom and not any(
             word in kind.split("_") or kind == word for word in _WITH_EFFECTS
         )
-        return HostTraits(pure, kind in _CONVERSIONS)
+        # A C++ compiler must allow for two arrays overlapping only if one of them is of bytes.
+        has_bytes = any(buffer.dtype.itemsize == 1 for buffer in (*call.inputs, *call.outputs))
+        return HostTraits(pure, kind in _CONVERSIONS and has_bytes)
 
     pool, taken, alignment = Pool(), 0, options.cpu_tensor_alignment
     levels: dict[int, Levels] = {}

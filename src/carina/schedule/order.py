@@ -65,15 +65,19 @@ def _phases(steps: Sequence[Step], needs: list[list[int]]) -> list[int]:
     for step, earlier in zip(steps, needs):
         least = max((phases[index] for index in earlier), default=0)
         phases.append(least + (least + isinstance(step, Kernel)) % 2)
-    # A kernel that only spreads constants waits for the phase that wants them.
-    wanted: dict[int, int] = {}
+    # A step that makes more bytes than it reads waits for the phase that wants them.
+    wanted = [max(phases, default=0)] * len(steps)
     for index in reversed(range(len(steps))):
         step = steps[index]
-        if isinstance(step, Kernel) and index in wanted and all(buffer.data is not None for buffer in reads(step)):
-            phases[index] = max(phases[index], (wanted[index] - 1) | 1)
+        if wanted[index] > phases[index] + 1 and _bytes_of(writes(step)) > _bytes_of(reads(step)):
+            phases[index] = wanted[index] - (wanted[index] - phases[index]) % 2
         for other in needs[index]:
-            wanted[other] = min(wanted.get(other, phases[index]), phases[index])
+            wanted[other] = min(wanted[other], phases[index])
     return phases
+
+
+def _bytes_of(buffers: Sequence[Buffer]) -> int:
+    return sum(buffer.size_bytes for buffer in buffers if buffer.data is None)
 
 
 def _on_demand(needs: list[list[int]]) -> list[int]:

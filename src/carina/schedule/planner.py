@@ -33,6 +33,7 @@ class Variant:
     def __init__(self, problem: Problem, buffering: bool, cascading: bool) -> None:
         self.problem = problem
         self.search = Search(problem, buffering, cascading)
+        self.whole_bytes = int(problem.whole_bytes.max(initial=problem.edge_bytes))  # It needs no stripes in this.
         self._shared = shared_constants(problem) if buffering else []
 
     @cached_property
@@ -49,11 +50,6 @@ class Variant:
                 plans.append(self.search.fastest(budget_bytes, margins, pins, reserved))
         best = min(filter(None, plans), key=lambda plan: plan.cycles, default=None)
         return best and Choice(self, best)
-
-
-def fastest_of(variants: Sequence[Variant], budget_bytes: int) -> Choice | None:
-    found = (variant.fastest(budget_bytes) for variant in variants)
-    return min(filter(None, found), key=lambda choice: choice.plan.cycles, default=None)
 
 
 class Planner:
@@ -87,6 +83,11 @@ class Planner:
             problem = Problem(kernels, order, free, places, self._pricer, self._traits, options.input_reuse)
             self._variants[key] = Variant(problem, self._buffering, options.cascading)
         return self._variants[key]
+
+    @cached_property
+    def lean(self) -> Variant | None:
+        kernels = self._lean()
+        return self._variant(kernels, candidate_orders(kernels, self._traits)[0], False) if kernels else None
 
     @cached_property
     def all_variants(self) -> list[Variant]:

@@ -16,15 +16,16 @@ from carina.program.ir import Point, Program, Segment
 from carina.schedule.constants import Encoder, Pool
 from carina.schedule.draft import Draft, Drafter
 from carina.schedule.emission import emit
+from carina.schedule.front import Front, ladder
 from carina.schedule.order import HostTraits
-from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant, fastest_of
+from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
+from carina.simulator.timeline import play
 from carina.targets.family import Target
 
 _NEAR_FASTEST = 1.01  # What `Performance` may give up for less SRAM,
 _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would do.
-_RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
-_LEAST_GAIN = 0.005  # A rung must be this much faster than the one below, and in a large graph more.
-_LARGE_STEPS = 200
+_ESTIMATE_ERROR = 1.04
+_SMALL_STEPS, _SMALL_PAYLOAD_BYTES = 80, 400_000
 _WORTH_SLOWING = 0.997  # `Size` takes a slower schedule only if it is this much smaller.
 _QUICK_EFFORT, _FULL_EFFORT = 1_000_000, 10_000_000  # Of the allocator.
 
@@ -55,8 +56,9 @@ class Scheduler:
 
     def usual(self) -> Scheduled:
         """The least SRAM that comes near the fastest schedule."""
-        choice = self._near_fastest(self._planner.usual, UNLIMITED, _NEAR_FASTEST)
-        return self._finish(next(self._drafts(choice, _QUICK_EFFORT)))
+        found = self._modest(self._planner.usual, UNLIMITED, UNLIMITED, _NEAR_FASTEST)
+        assert found is not None
+        return found
 
     def smallest(self) -> Scheduled:
         return self._finish(self._smallest)
@@ -66,28 +68,51 @@ class Scheduler:
 
         The candidates come from a ladder that does not depend on the budget, so more SRAM is never slower.
         """
-        from carina.simulator.timeline import play
-
-        rungs = (islice(self._drafts(choice, _FULL_EFFORT // 8), 4) for choice in reversed(self._ladder(budget_bytes)))
+        rungs = (
+            islice(self._drafts(choice, _FULL_EFFORT // 8), 4)
+            for choice in reversed(ladder(self._planner.all_variants, budget_bytes))
+        )
         best, fewest_cycles = None, float("inf")
         for found in chain(chain.from_iterable(rungs), [self._smallest]):
             if found.sram_bytes <= budget_bytes and found.least_cycles <= fewest_cycles:
                 scheduled = self._finish(found)
-                if (cycles := sum(play(stream, self._target).cycles for stream in scheduled.streams)) <= fewest_cycles:
+                if (cycles := self._cycles(scheduled)) <= fewest_cycles:
                     best, fewest_cycles = scheduled, cycles
         return best
 
     def dedicated(self, limit_bytes: int) -> Scheduled:
         """For an SRAM of the NPU's own, beside an arena that takes whatever does not fit."""
         tolerance = _NEAR_FASTEST_FOR_SIZE if self._options.optimise == "Size" else _NEAR_FASTEST
+        if self._options.sram_bytes is not None:
+            tolerance = 1
         budget = limit_bytes & -16
-        while True:
-            variant = self._planner.with_spills(budget)
-            choice = self._near_fastest(variant, budget, tolerance if self._options.sram_bytes is None else 1)
-            for found in islice(self._drafts(choice, _QUICK_EFFORT), 3):
-                if found.sram_bytes <= limit_bytes:
-                    return self._finish(found)
-            budget = max(0, choice.plan.budget_bytes - max(found.sram_bytes - limit_bytes, limit_bytes // 32, 16))
+        while (found := self._modest(self._planner.with_spills(budget), budget, limit_bytes, tolerance)) is None:
+            budget = budget * 15 // 16 & -16
+        return found
+
+    def _modest(self, variant: Variant, budget_bytes: int, limit_bytes: int, tolerance: float) -> Scheduled | None:
+        """The least SRAM that is within `tolerance` of the fastest schedule for a budget, if it fits the limit."""
+        front = Front(variant, budget_bytes)
+        choices = [front.least_within(tolerance)]
+        # The estimates are coarse for a short program, which is also quick to build and time.
+        if len(variant.problem.order) <= _SMALL_STEPS and variant.search.payload_bytes <= _SMALL_PAYLOAD_BYTES:
+            choices += [front.least_within(tolerance * _ESTIMATE_ERROR), front.least_within(1.001)]
+            choices += filter(None, map(front.at, (choices[0].plan.budget_bytes * 9 // 8, variant.whole_bytes)))
+            if variant is self._planner.usual and variant.problem.kernels.states and (lean := self._planner.lean):
+                choices += filter(None, [lean.fastest(min(budget_bytes, lean.whole_bytes))])
+        built = []
+        for choice in {(each.variant, each.plan.budget_bytes): each for each in choices}.values():
+            drafts = islice(self._drafts(choice, _QUICK_EFFORT), 3)
+            if found := next((each for each in drafts if each.sram_bytes <= limit_bytes), None):
+                built.append((found.sram_bytes, self._finish(found)))
+        if len(built) < 2:
+            return built[0][1] if built else None
+        cycles = [self._cycles(scheduled) for _, scheduled in built]
+        good = (each for each, spent in zip(built, cycles) if spent <= min(cycles) * tolerance)
+        return min(good, key=lambda each: each[0])[1]
+
+    def _cycles(self, scheduled: Scheduled) -> float:
+        return sum(play(stream, self._target).cycles for stream in scheduled.streams)
 
     def _drafts(self, choice: Choice, effort: int) -> Iterator[Draft]:
         """Until one fits its budget: where a draft does not, the next plan leaves a margin."""
@@ -106,22 +131,9 @@ class Scheduler:
 
     @cached_property
     def _front(self) -> tuple[Point, ...]:
-        return tuple(Point(plan.budget_bytes, round(plan.cycles)) for _, plan in self._ladder(UNLIMITED))
-
-    def _ladder(self, budget_bytes: int) -> list[Choice]:
-        """The front up to a budget."""
-        variants = self._planner.all_variants
-        fastest = fastest_of(variants, UNLIMITED)
-        assert fastest is not None
-        rungs: list[Choice] = []
-        worthwhile = 1 / (1 + _LEAST_GAIN * max(1, len(fastest.variant.problem.order) / _LARGE_STEPS))
-        size = min(variant.least_bytes for variant in variants)
-        while size <= budget_bytes and not (rungs and rungs[-1].plan.cycles * worthwhile <= fastest.plan.cycles):
-            choice = fastest_of(variants, size)
-            if choice and (not rungs or choice.plan.cycles < worthwhile * rungs[-1].plan.cycles):
-                rungs.append(choice)
-            size = round_up(int(size * _RUNG) + 1, 16)
-        return rungs
+        return tuple(
+            Point(plan.budget_bytes, round(plan.cycles)) for _, plan in ladder(self._planner.all_variants, UNLIMITED)
+        )
 
     @cached_property
     def _smallest(self) -> Draft:
@@ -139,25 +151,6 @@ class Scheduler:
                     if found.sram_bytes * _WORTH_SLOWING <= budget:
                         break
         assert best is not None
-        return best
-
-    def _near_fastest(self, variant: Variant, most_bytes: int, tolerance: float) -> Choice:
-        """The plan for the least budget that is within `tolerance` of the fastest one, to a few percent."""
-        problem = variant.problem
-        whole = int(problem.whole_bytes.max(initial=problem.edge_bytes))
-        most_bytes = min(most_bytes, max(whole, problem.edge_bytes) + variant.search.payload_bytes)
-        best = variant.fastest(most_bytes)
-        assert best is not None
-        acceptable = best.plan.cycles * tolerance
-        # Large budgets are cheap to try, as they need no cascades, so the first steps down are short.
-        low, high, trial = problem.edge_bytes - 16, most_bytes, min(whole, most_bytes * 3 // 4) & -16
-        while high - low > max(16, high // 32):
-            trial = max(trial, low + 16)
-            if (found := variant.fastest(trial)) and found.plan.cycles <= acceptable:
-                best, high = found, trial
-            else:
-                low = trial
-            trial = max(int((max(low, 1) * high) ** 0.5), high * 3 // 4 * (low < problem.edge_bytes)) & -16
         return best
 
     def _finish(self, found: Draft) -> Scheduled:
