@@ -72,4 +72,10 @@ def delay_line():
     return net.build(y)
 
 
+def with_custom_operator():
+    net = Net()
+    x = net.input((1, 4))
+    return net.build(net.reshape(net.emit("CUSTOM", [x], [net.like(x)], custom="negate")[0], (2, 2)))
+
+
 ALL = (classifier, two_inputs, recurrent, with_float_middle, counting_loop, branching, delay_line)

@@ -13,9 +13,14 @@ from carina.runtime.samples import sample
 from tests.support import tosa_reference
 from tests.support.oracle import LiteRT, Oracle, assert_equal_outputs
 from tests.support.shared import MODELS, model_paths, needs_shared
+from tests.support.vela import vela_output
 
 pytestmark = needs_shared
 
+VELA_TARGETS = [
+    ("ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram", "Performance"),
+    ("ethos-u85-256", "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram", "Performance"),
+]
 SLOW = re.compile("deeplab|movenet|ssd|yolo|person|selfie|mobilenet_v2|face|seanet|superres|unet|wav2|fastest|kwt")
 
 
@@ -69,6 +74,18 @@ def test_the_delegate_runs_the_ssd_with_its_post_processing(compiled):
     inputs = sample(oracle.inputs, "smooth")
     runner = delegated(carina.compile(oracle.data, verify=False).data if compiled else oracle.data)
     assert_equal_outputs(runner.run(inputs), oracle.run(inputs))
+
+
+@pytest.mark.parametrize("target", VELA_TARGETS)
+@pytest.mark.parametrize("name", ["real/wakeword_okay_nabu_streaming", "made/lstm_bidirectional_int8"])
+def test_what_vela_leaves_unlisted_in_the_arena_survives(name, target):
+    """It keeps variables there, reads them before their initialiser, and passes tensors between NPU operators."""
+    oracle = Oracle(source := MODELS / f"{name}.tflite")
+    compiled = vela_output(source, *target).read_bytes()
+    assert carina.verify(source, compiled).streams
+    runner = delegated(compiled)
+    for inputs in oracle.samples():
+        assert_equal_outputs(runner.run(inputs), oracle.run(inputs))
 
 
 @tosa_reference.needs_reference

@@ -7,7 +7,16 @@ import pytest
 
 import carina
 from carina.errors import InvalidConfig, InvalidInput, InvalidModel, Unsupported
+from carina.formats.compiled import compiled_file
+from carina.formats.tflite import Signature, read_model
+from carina.formats.tflite_writer import write_model
+from carina.graph.build import GraphBuilder
+from carina.graph.ir import Graph, Origin, State, Value
+from carina.graph.ops import BinaryKind
+from carina.numerics.types import INT8
+from carina.runtime.loading import model_of
 from carina.runtime.samples import sample, tamed
+from carina.runtime.session import Session
 from tests.runtime import models
 from tests.support.oracle import Oracle, assert_equal_outputs
 from tests.support.tflite_builder import Net
@@ -128,23 +137,17 @@ class Negating:
         return self.function if node.kind == "negate" else carina.Declined("it is not negate")
 
 
-def custom_model():
-    net = Net()
-    x = net.input((1, 4))
-    return net.build(net.reshape(net.emit("CUSTOM", [x], [net.like(x)], custom="negate")[0], (2, 2)))
-
-
 def test_users_can_bring_a_back_end():
     x = np.array([[1, -2, 3, 4]], np.int8)
-    interpreter = carina.Interpreter(custom_model(), [Negating(), "cpu"])
+    interpreter = carina.Interpreter(models.with_custom_operator(), [Negating(), "cpu"])
     assert interpreter.run(x)[0].tolist() == [[-1, 2], [-3, -4]]
     assert interpreter.placements[1].declined == (("negating", "it is not negate"),)
     with pytest.raises(Unsupported, match="no back end can run operator 0, negate"):
-        carina.Interpreter(custom_model())
+        carina.Interpreter(models.with_custom_operator())
     with pytest.raises(Unsupported, match=r"operator 0, negate .* gives float64\[1, 4\]"):
-        carina.Interpreter(custom_model(), [Negating(lambda inputs: [inputs[0] / 2]), "cpu"]).run(x)
+        carina.Interpreter(models.with_custom_operator(), [Negating(lambda inputs: [inputs[0] / 2]), "cpu"]).run(x)
     with pytest.raises(InvalidConfig, match="no back end 'gpu'"):
-        carina.Interpreter(custom_model(), ["gpu"])
+        carina.Interpreter(models.with_custom_operator(), ["gpu"])
 
 
 @pytest.mark.parametrize(
@@ -195,3 +198,33 @@ def test_threads_may_share_an_interpreter_or_have_their_own():
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(run_all, [shared, shared, copy.copy(shared), copy.copy(shared)]):
             assert_equal_outputs(found, expected)
+
+
+def test_each_signature_is_a_way_in():
+    net = Net()
+    other = net.subgraph()
+    x, pair = net.input((1, 4)), [other.input((3,), name=name) for name in "pq"]
+    other.finish(joined := other.concat([pair[0], pair[0]]))
+    signatures = (
+        Signature("main", 0, (("value", x.index),), ()),
+        Signature("twice", 1, (("left", pair[0].index), ("right", pair[1].index)), (("both", joined.index),)),
+    )
+    data = write_model(read_model(net.build(net.reshape(x, (2, 2))))._replace(signatures=signatures))
+    for model in (data, compiled := carina.compile(data)):
+        interpreter = carina.Interpreter(model)
+        assert interpreter.run({"value": [[1, 2, 3, 4]]})[0].tolist() == [[1, 2], [3, 4]]
+        assert interpreter.run({"right": [0] * 3, "left": [5, 6, 7]}, signature="twice")[0].tolist() == [5, 6, 7] * 2
+    assert carina.verify(data, compiled).runs == 64
+
+
+def test_a_graphs_state_keeps_its_old_value_through_a_run():
+    build, x, before = GraphBuilder(Origin(0, 0, "ADD", "")), Value((2,), INT8), Value((2,), INT8)
+    after = build.binary(BinaryKind.ADD, x, before, INT8)
+    session = Session(compiled_file(model_of(Graph((x,), (before,), tuple(build.nodes), (State(before, after, 3),)))))
+    assert [session.run(0, [np.int8([1, 2])])[0].tolist() for _ in range(3)] == [[3, 3], [4, 5], [5, 7]]
+
+
+def test_an_operators_version_does_not_matter():
+    net = Net()
+    data = net.build(net.op("BROADCAST_TO", [net.input((1,), "float32"), [3]], (3,)))
+    assert carina.Interpreter(data).run([0.5])[0].tolist() == [0.5] * 3

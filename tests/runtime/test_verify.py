@@ -125,6 +125,17 @@ def test_generated_indices_stay_in_range():
     assert carina.verify(source, carina.compile(source)).runs >= 5
 
 
+def test_noise_stands_in_for_a_custom_operator():
+    def make(seed):
+        net = Net(seed)
+        x = net.dense(net.input((1, 4), scale=0.1, zero=0), 4)
+        return net.build(net.dense(net.emit("CUSTOM", [x], [net.like(x)], custom="secret")[0], 4))
+
+    assert "operator 1, secret" in carina.verify(make(0), carina.compile(make(0))).stand_ins[0]
+    with pytest.raises(VerificationFailed, match="differs is operator 0"):
+        carina.verify(make(0), carina.compile(make(1)))
+
+
 def test_the_wrong_pair_of_files_is_explained(pair):
     source, compiled = pair
     with pytest.raises(InvalidModel, match="give the source first"):

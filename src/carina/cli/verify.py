@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     verifier = Verifier(arguments.source, arguments.compiled)
     dataset = Dataset(arguments.inputs, verifier.inputs, verifier.input_names, arguments.quantise)
-    runs, tensors, streams, unproven = verifier.verify(dataset if arguments.inputs else None)
+    runs, tensors, streams, unproven, stand_ins = verifier.verify(dataset if arguments.inputs else None)
+    for operator in stand_ins:
+        say(f"note: {operator} cannot run on this machine, so both models took the same noise as its results")
     for note in unproven[:_LISTED_NOTES]:
         say(f"note: {note}")
     if len(unproven) > _LISTED_NOTES:

@@ -15,6 +15,7 @@ Function: TypeAlias = Callable[[Array, Array], Array]
 
 _BOUNDED: Final = (np.add, np.subtract, np.multiply, np.minimum, np.maximum)
 _PAIRS: Final = 1 << 16
+_SLAB: Final = 1 << 15
 _UNSIGNED: Final[dict[int, DType]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -95,10 +96,11 @@ class Combination:
         return self._run(a, b)
 
     def _compute(self, a: Array, b: Array) -> Array:
-        shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
-        result = np.empty(shape, self._dtype)
+        if (a.size if a.shape == b.shape else a.size * b.size) <= _SLAB:
+            return finish(self._finisher, self._function(self._read_a(a), self._read_b(b)), self._dtype)
+        result = np.empty(shape := np.broadcast_shapes(a.shape, b.shape), self._dtype)
         first = 0
-        for slab in slabs(shape):
+        for slab in slabs(shape, _SLAB):
             values = self._function(self._read_a(_part(a, slab, shape)), self._read_b(_part(b, slab, shape)))
             store(self._finisher, values, result, first)
             first += values.size

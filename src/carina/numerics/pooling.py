@@ -1,5 +1,6 @@
 """Exact pools of [H, W, C] or [N, H, W, C], each stage(bias + the fold of x - zero over the real positions)."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Final
 
@@ -57,18 +58,31 @@ def _pool(
     if not result.size:
         return result
     finisher = Finisher(stage, np.zeros(1, INT64) if bias is None else np.asarray(bias, INT64))
-    bands = _bands(window, x.shape[-3:], size)
-    terms = len(bands.offsets) if how == ADD else 1
-    no_weights = np.empty((1, 1), sum_type(x.dtype, zero, terms, terms))
-    padding = 0 if how == ADD else -_NEVER_WINS if how == GREATEST else _NEVER_WINS
     divisors = np.multiply.outer(*real_taps).ravel() if real_taps else None
-    for sums, first, count in bands.fold(as_batch(x), zero, padding, how, no_weights):
+    for sums, first, count in _folds(as_batch(x), zero, window, size, how):
         if divisors is None:
             finisher.store(sums, bytes_of(result), first, count, dtype.itemsize)
         else:
             counts = divisors[first // channels % len(divisors) :][: count // channels, None]
             store(finisher, divide_to_nearest(sums[:count].reshape(-1, channels), counts), result, first)
     return result
+
+
+def _folds(x: Array, zero: int, window: Window, size: tuple[int, int], how: int) -> Iterable[tuple[Array, int, int]]:
+    if size == (1, 1):  # A band for one window could be many times the size of the whole input.
+        rows, columns = (
+            slice(-axis.before % axis.dilation, max(0, axis.extent - axis.before), axis.dilation) for axis in window
+        )
+        if min(axis.before for axis in window) >= 0 and (under := x[:, rows, columns]).size:
+            terms = under.shape[1] * under.shape[2] if how == ADD else 1
+            fold = np.add if how == ADD else np.maximum if how == GREATEST else np.minimum
+            sums = fold.reduce(under, (1, 2), INT64).ravel() - zero * terms
+            return [(sums, 0, len(sums))]
+    bands = _bands(window, x.shape[1:], size)
+    terms = len(bands.offsets) if how == ADD else 1
+    no_weights = np.empty((1, 1), sum_type(x.dtype, zero, terms, terms))
+    padding = 0 if how == ADD else -_NEVER_WINS if how == GREATEST else _NEVER_WINS
+    return bands.fold(x, zero, padding, how, no_weights)
 
 
 @lru_cache(maxsize=512)

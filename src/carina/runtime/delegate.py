@@ -114,7 +114,8 @@ class _Attachment:
         self._current, subgraph = index, self._subgraphs[index]
         positions = sorted(self._claims[index])
         compiled = [operator for operator in subgraph.operators if operator.kind == ETHOS_U]
-        for number in {number for operator in compiled for number in operator.inputs[1:REGION_INPUTS]}:
+        regions = {number for operator in compiled for number in operator.inputs[1:REGION_INPUTS]}
+        for number in regions | self._arena.residents[index]:
             if not subgraph.tensors[number].is_constant:
                 _empty(abi.tensor_at(context, number))
         if compiled:
@@ -139,6 +140,7 @@ class _Attachment:
         }
         homes, operators = self._arena.homes[self._current], self._subgraphs[self._current].operators
         written = {number for operator in operators if operator.kind == ETHOS_U for number in operator.outputs}
+        written |= self._arena.residents[self._current]
         held |= {number: homes[number] for number in reads & written & homes.keys() if not tensors[number].is_variable}
         for node, run in self._claims[self._current].values():
             if isinstance(run, Constants):

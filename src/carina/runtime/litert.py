@@ -22,10 +22,16 @@ class LiteRtBackend:
             return Declined("LiteRT has no such operator")
         if opaque := [t.type for t in (*node.inputs, *node.outputs) if t and t.dtype.kind == "V" and not t.is_constant]:
             return Declined(f"NumPy cannot hold its {opaque[0]} tensors")
-        try:
-            kernel = _Kernel(node)
-        except (RuntimeError, ValueError) as error:
-            return Declined(_first_line(error))
+        reasons = []
+        # TFLite Micro ignores an operator's version, while LiteRT knows a range of them that starts at 1 or 2.
+        for version in dict.fromkeys((node.operator.version, 2, 1)):
+            try:
+                kernel = _Kernel(node._replace(operator=node.operator._replace(version=version)))
+                break
+            except (RuntimeError, ValueError) as error:
+                reasons.append(_first_line(error))
+        else:
+            return Declined(reasons[0])
         for declared, (shape, dtype) in zip(node.outputs, kernel.forms):
             open_ended = not declared.shape or not shape or -1 in declared.shape_signature
             if dtype != declared.dtype or not (open_ended or math.prod(shape) == math.prod(declared.shape)):

@@ -25,6 +25,8 @@ class Arena:
         self.fast = np.zeros(file.fast_scratch_bytes, UINT8)
         shared = bool(file.calls) and not any(call.payload.separate_io_regions for call in file.calls.values())
         self.homes: list[dict[int, Array]] = []  # By subgraph and tensor.
+        # On the U85, Vela keeps a resource variable in the arena, as an operand that no operator writes.
+        self.residents: list[set[int]] = []
         for subgraph, offsets in zip(file.model.subgraphs, file.offsets):
             regions = {n for op in subgraph.operators if op.kind == ETHOS_U for n in op.inputs[:REGION_INPUTS]}
             self.homes.append(
@@ -34,6 +36,9 @@ class Arena:
                     if shared and offset != UNPLANNED and number not in regions and not tensor.is_constant
                 }
             )
+            read = {n for op in subgraph.operators if op.kind == ETHOS_U for n in op.inputs[REGION_INPUTS:]}
+            read -= {*subgraph.inputs, *(number for op in subgraph.operators for number in op.outputs)}
+            self.residents.append({n for n in read & self.homes[-1].keys() if not subgraph.tensors[n].is_variable})
 
 
 class Segment:
@@ -85,7 +90,7 @@ class Segment:
 
     def __call__(self, inputs: list[Any]) -> list[Array]:
         for position, home in self._inputs:
-            if inputs[position] is not home:
+            if inputs[position] is not home and inputs[position] is not None:
                 home[...] = inputs[position]
         self._executable.run(self.regions, self.observe)
         for position, home in self._variables:

@@ -9,7 +9,7 @@ import numpy as np
 
 from carina.errors import InvalidConfig, Unsupported
 from carina.formats.compiled import CompiledFile
-from carina.formats.tflite import Tensor
+from carina.formats.tflite import ETHOS_U, Tensor
 from carina.graph.ir import Origin
 from carina.numerics.types import Array
 from carina.runtime import control
@@ -105,15 +105,16 @@ class Session:
                     raise Unsupported(f"no back end can run {node.origin}", *reasons)
                 run = offered
                 rigid.update(() if placement.backend == LiteRtBackend.name else operator.inputs)
-            self.aliases.update(
-                (index, n) for n in operator.outputs if tensors[n].is_variable and n not in operator.inputs
-            )
+            if operator.kind == ETHOS_U:
+                self.aliases.update(
+                    (index, n) for n in {*operator.outputs} - {*operator.inputs} if tensors[n].is_variable
+                )
             self.placements.append(placement)
             steps.append(Step(node, run, operator.inputs, operator.outputs, []))
         slots = [tensor.data for tensor in subgraph.tensors] + [None]
         for number, tensor in enumerate(tensors):
-            if tensor.is_variable:
-                slots[number] = self.variables[index, number] = homes.get(number, initial_state(tensor))
+            if tensor.is_variable or number in self.arena.residents[index]:
+                slots[number] = self.variables[index, number] = homes.setdefault(number, initial_state(tensor))
         last_steps = {number: step for step in steps for number in (*step.inputs, *step.outputs)}
         for number in last_steps.keys() - subgraph.outputs:
             last_steps[number].dying.append(number)
@@ -122,10 +123,10 @@ class Session:
         self._rigid.append(rigid)
 
     def reset(self) -> None:
-        self.control.reset()
         for (index, number), variable in self.variables.items():
             if (index, number) not in self.aliases:
                 variable[...] = initial_state(self.model.subgraphs[index].tensors[number])
+        self.control.reset()
 
     def snapshot(self) -> Snapshot:
         return Snapshot({place: x.copy() for place, x in self.variables.items()}, dict(self.control.variables))

@@ -13,6 +13,7 @@ from carina.formats.compiled import OFFSETS_METADATA, CompiledFile, compiled_fil
 from carina.formats.disk import ModelSource, model_bytes, naming
 from carina.formats.tflite import Subgraph, Tensor
 from carina.formats.tflite_edit import with_integer_io
+from carina.graph.ir import Graph
 from carina.numerics.types import UINT8, Array
 from carina.program.commands import FAST_SCRATCH, SCRATCH, Span, Wait
 from carina.program.footprint import Accesses
@@ -22,9 +23,11 @@ from carina.runtime.feeding import arranged, checked, described, input_names
 from carina.runtime.loading import load
 from carina.runtime.npu import Segment
 from carina.runtime.samples import tamed, varied_samples
-from carina.runtime.session import Session
+from carina.runtime.session import DEFAULT_BACKENDS, Session
+from carina.runtime.stand_in import StandIn
 from carina.simulator.hazards import find_hazards
 
+_BACKENDS: Final = (*DEFAULT_BACKENDS, StandIn())
 _LEAST_RUNS: Final = 5
 _MOST_RUNS: Final = 32
 _ELEMENTS_FOR_RUNS: Final = 50_000_000  # Small models get more inputs, up to about a second of work.
@@ -37,6 +40,7 @@ class Verification(NamedTuple):
     tensors: int  # Compared in each run: the outputs, and every other source tensor that the compiled file still has.
     streams: int
     unproven: tuple[str, ...]  # Features in the streams whose behaviour on the hardware is not confirmed.
+    stand_ins: tuple[str, ...]  # Custom operators that cannot run here. Both models got the same noise from them.
 
 
 def verify(
@@ -64,9 +68,9 @@ class Verifier:
             original = compiled_file(with_integer_io(original.model))
         _check_interface(original.model.subgraphs[0], file.model.subgraphs[0])
         with naming(source):
-            self._source = Session(original)
+            self._source = Session(original, _BACKENDS)
         with naming(compiled):
-            self._compiled = Session(file)
+            self._compiled = Session(file, _BACKENDS)
         self._main, other = original.model.subgraphs[0], file.model.subgraphs[0]
         self.inputs = [self._main.tensors[number] for number in self._main.inputs]
         self.input_names = input_names(original.model, 0)
@@ -90,7 +94,8 @@ class Verifier:
         if difference:
             raise VerificationFailed(*difference)
         tensors = len({*self._pairs.values(), *self._main.outputs})
-        return Verification(runs, tensors, len(self._compiled.npu.segments), tuple(unproven))
+        stand_ins = tuple(str(each.operator) for each in self._source.placements if each.backend == StandIn.name)
+        return Verification(runs, tensors, len(self._compiled.npu.segments), tuple(unproven), stand_ins)
 
     def hazards(self) -> tuple[list[str], list[str]]:
         """The faults, and the uses of unproven features."""
@@ -201,9 +206,10 @@ class Verifier:
         _watched(self._source, 0, fed, judge, range(len(self._main.tensors)))
         if (position := first_culprit(self._main, wrong, right)) is None:
             return []
-        return [
-            f"the first source operator that differs is {node_at(0, self._main, position, self._main.tensors).origin}"
-        ]
+        node = node_at(0, self._main, position, self._main.tensors)
+        graph = node.operator.options  # TOSA numbers its constants too, so only the Graph knows the position.
+        origin = graph.nodes[0].origin if isinstance(graph, Graph) and graph.nodes else node.origin
+        return [f"the first source operator that differs is {origin}"]
 
 
 def _written_before(session: Session) -> Iterator[tuple[Segment, list[Span]]]:
