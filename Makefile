@@ -45,3 +45,14 @@ $(BIN)/pip:
 .venv/.developer: pyproject.toml | .venv/.built
 	CARINA_COMPILE=nothing $(BIN)/pip install -q --no-build-isolation -e '.[dev]'
 	touch $@
+
+# The real client, with the drop-in in Vela's place. It takes about 2 GB, so it has an environment of its own.
+CLIENT ?= build/executorch
+.PHONY: test-executorch
+test-executorch:
+	$(PYTHON) -m venv $(CLIENT)
+	$(CLIENT)/bin/pip install -q torch==2.13.0
+	$(CLIENT)/bin/pip install -q --no-deps executorch==1.4.1 torchao==0.18.0
+	$(CLIENT)/bin/pip install -q --no-warn-conflicts . ./compat tosa-tools==2026.5.0 ml_dtypes==0.5.1 \
+		packaging pandas pyyaml ruamel.yaml tabulate
+	$(CLIENT)/bin/python tests/clients/executorch_client.py

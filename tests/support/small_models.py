@@ -51,6 +51,7 @@ def with_custom_operator(code="Mystery"):
     return net.build(y)
 
 
+@cache
 def streaming():
     """A resource variable holds the last two frames."""
     net = Net(6)
@@ -66,6 +67,7 @@ def streaming():
     return net.build(net.conv(frames, 8, kernel=(3, 1), padding="VALID"))
 
 
+@cache
 def loop():
     """The input is still needed after the loop, whose body runs on the NPU."""
     net = Net(7)

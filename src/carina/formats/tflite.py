@@ -132,9 +132,7 @@ def plain_tensor(name: str, shape: Shape, dtype: DType, data: Array | None = Non
 
 def subgraph_fields(options: Any) -> list[str]:
     """The fields of an operator's options that hold subgraph numbers."""
-    if options is None:
-        return []
-    named = [name for name in vars(options) if "ubgraph" in name or name == "calledComputations"]
+    named = [name for name in getattr(options, "__dict__", ()) if "ubgraph" in name or name == "calledComputations"]
     return [name for name in named if getattr(options, name) is not None]
 
 
@@ -363,6 +361,8 @@ def _check_dataflow(subgraph: Subgraph, where: str) -> None:
     _check_numbers(f"an input or output{where}", subgraph.inputs + subgraph.outputs, subgraph)
     ready = [tensor.is_constant or tensor.is_variable for tensor in tensors] + [True]  # The last is for -1.
     for number in subgraph.inputs:
+        if tensors[number].is_constant:
+            raise InvalidModel(f"input {tensors[number].name!r}{where} is also a constant")
         ready[number] = True
     for position, operator in enumerate(subgraph.operators):
         owner = f"operator {position}{where}, {operator.kind},"
@@ -377,7 +377,7 @@ def _check_dataflow(subgraph: Subgraph, where: str) -> None:
                 raise InvalidModel(f"{owner} reads tensor {name!r} before it is written: the graph has a cycle")
             raise InvalidModel(f"{owner} reads tensor {name!r}, which has no data and which nothing writes")
         for number in operator.outputs:
-            if ready[number] and not tensors[number].is_variable and operator.kind != ETHOS_U:
+            if ready[number] and operator.kind != ETHOS_U:
                 raise InvalidModel(f"{owner} writes tensor {tensors[number].name!r}, which already has a value")
             ready[number] = True
     for number in subgraph.outputs:
