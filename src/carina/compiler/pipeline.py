@@ -5,6 +5,7 @@ from functools import partial
 
 from carina.compiler.budget import choose_schedule
 from carina.compiler.compilation import Compilation, Levels
+from carina.compiler.host_calls import host_traits
 from carina.compiler.linking import link
 from carina.compiler.options import Options
 from carina.compiler.sources import Source, lower_tflite, lower_tosa
@@ -17,13 +18,8 @@ from carina.formats.tflite_edit import with_integer_io
 from carina.kernels.ir import HostCall, Kernels
 from carina.numerics.types import round_up
 from carina.schedule.constants import Pool
-from carina.schedule.order import HostTraits
 from carina.schedule.scheduler import Scheduler
 from carina.targets.family import Target
-
-# TFLite Micro's kernels for these have state, or run other subgraphs. So may any custom operator.
-_WITH_EFFECTS = ("VAR_HANDLE", "VARIABLE", "CALL", "WHILE", "IF", "LSTM", "RNN", "SVDF", "HASHTABLE", "RANDOM")
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "CAST")
 
 
 def compile_model(
@@ -97,16 +93,7 @@ def _schedule(
 ) -> tuple[tuple[Levels, ...], list[CompiledSubgraph], bytes]:
     """Each called subgraph gets a part of the arena to itself, above the main one's, so it is clear of its callers."""
     model = source.model
-
-    def traits(call: HostCall) -> HostTraits:
-        subgraph, position, kind, _ = call.node.origin
-        pure = not model.subgraphs[subgraph].operators[position].is_custom and not any(
-            word in kind.split("_") or kind == word for word in _WITH_EFFECTS
-        )
-        # A C++ compiler must allow for two arrays overlapping only if one of them is of bytes.
-        has_bytes = any(buffer.dtype.itemsize == 1 for buffer in (*call.inputs, *call.outputs))
-        return HostTraits(pure, kind in _CONVERSIONS and has_bytes)
-
+    traits = partial(host_traits, model)
     pool, taken, alignment = Pool(), 0, options.cpu_tensor_alignment
     levels: dict[int, Levels] = {}
     for index in _running(model, source.callees):

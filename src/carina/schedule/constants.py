@@ -1,7 +1,8 @@
 """Region 0: encoded weights and scales, tables and constant operands, each stored once."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from carina.kernels.ir import ChannelScales, Kernel
@@ -10,12 +11,14 @@ from carina.targets.family import Npu
 from carina.weights import fast
 
 ALIGNMENT = 16
-_WEIGHTS_WORTH_THREADS = 200_000
+_WEIGHTS_WORTH_THREADS = 400_000
+_MOST_THREADS = 8
+_SEARCHING = 1  # The encoder's effort.
 
 
 class Pool:
     def __init__(self) -> None:
-        self._offsets: dict[bytes, int] = {}
+        self._offsets: dict[tuple[bytes, ...], int] = {}
         self.size_bytes = 0
 
     def copy(self) -> "Pool":
@@ -23,17 +26,21 @@ class Pool:
         other._offsets, other.size_bytes = dict(self._offsets), self.size_bytes
         return other
 
-    def add(self, data: bytes, alignment: int = ALIGNMENT) -> int:
-        if (offset := self._offsets.get(data)) is None:
-            self.size_bytes += -self.size_bytes % alignment
-            offset = self._offsets[data] = self.size_bytes
-            self.size_bytes += len(data) + -len(data) % ALIGNMENT
+    def add(self, parts: tuple[bytes, ...], alignment: int = ALIGNMENT) -> int:
+        """Where the parts lie one after another. Each can then be found alone too."""
+        if (offset := self._offsets.get(parts)) is None:
+            offset = self._offsets[parts] = self.size_bytes = self.size_bytes + -self.size_bytes % alignment
+            for part in parts:
+                self._offsets.setdefault((part,), self.size_bytes)
+                self.size_bytes += len(part) + -len(part) % ALIGNMENT
         return offset
 
     def to_bytes(self) -> bytes:
         whole = bytearray(self.size_bytes)
-        for data, offset in self._offsets.items():
-            whole[offset : offset + len(data)] = data
+        for parts, offset in self._offsets.items():
+            for part in parts:
+                whole[offset : offset + len(part)] = part
+                offset += len(part)
         return bytes(whole)
 
 
@@ -42,7 +49,6 @@ class Streams(NamedTuple):
 
     scales: tuple[bytes, ...]
     weights: tuple[bytes, ...]
-    joined: bytes  # In that order, as one transfer moves them.
     alignment: int
 
 
@@ -57,29 +63,34 @@ class Encoder:
 
     def __init__(self, npu: Npu) -> None:
         self._npu = npu
-        self.streams: dict[Hashable, Streams] = {}
+        self._weights: dict[Hashable, tuple[bytes, ...]] = {}
+        self._scales: dict[Hashable, tuple[bytes, ...]] = {}
 
-    def encode(self, requests: Mapping[Hashable, Request]) -> None:
-        missing = {key: request for key, request in requests.items() if key not in self.streams}
-        weights = sum(
-            kernel.weights[0].size * len(channels)
-            for kernel, channels, _ in missing.values()
-            if kernel.weights is not None
-        )
-        threads = os.cpu_count() or 1
-        if weights < _WEIGHTS_WORTH_THREADS or threads == 1:
-            self.streams.update(zip(missing, map(self._encode, missing.values())))
+    def encode(self, requests: Sequence[Request]) -> list[Streams]:
+        keys = [(channels, self._npu.weight_order(job)) for _, channels, job in requests]
+        self._encode_weights({(id(request.kernel.weights), key): request for request, key in zip(requests, keys)})
+        found = []
+        for (kernel, channels, job), key in zip(requests, keys):
+            assert kernel.scales is not None
+            scales_key = *map(id, kernel.scales), key, job.arithmetic.wide_accumulators
+            if scales_key not in self._scales:
+                scales = ChannelScales(*(values[channels.start : channels.stop] for values in kernel.scales))
+                self._scales[scales_key] = self._npu.encode_scales(job, scales)
+            alignment = fast.ALIGNMENT if job.block.fast_weights else ALIGNMENT
+            found.append(Streams(self._scales[scales_key], self._weights.get((id(kernel.weights), key), ()), alignment))
+        return found
+
+    def _encode_weights(self, requests: Mapping[Hashable, Request]) -> None:
+        missing = {
+            key: (job, kernel.weights[channels.start : channels.stop], _SEARCHING)
+            for key, (kernel, channels, job) in requests.items()
+            if kernel.weights is not None and key not in self._weights
+        }
+        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        if threads == 1 or sum(weights.size for _, weights, _ in missing.values()) < _WEIGHTS_WORTH_THREADS:
+            self._weights.update(zip(missing, starmap(self._npu.encode_weights, missing.values())))
             return
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(threads, 8)) as pool:
-            self.streams.update(zip(missing, pool.map(self._encode, missing.values())))
-
-    def _encode(self, request: Request) -> Streams:
-        kernel, channels, job = request
-        assert kernel.scales is not None
-        part = slice(channels.start, channels.stop)
-        scales = self._npu.encode_scales(job, ChannelScales(*(values[part] for values in kernel.scales)))
-        weights = () if kernel.weights is None else self._npu.encode_weights(job, kernel.weights[part], 1)
-        alignment = fast.ALIGNMENT if job.block.fast_weights else ALIGNMENT
-        return Streams(scales, weights, b"".join((*scales, *weights)), alignment)
+        with ThreadPoolExecutor(threads) as pool:
+            self._weights.update(zip(missing, pool.map(self._npu.encode_weights, *zip(*missing.values()))))

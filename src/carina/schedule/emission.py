@@ -1,13 +1,13 @@
 """Writes a draft out as a Program."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from carina.kernels.ir import Buffer, HostCall, Kernel
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Command, Job, Layout, Span, Transfer, Wait
 from carina.program.ir import Part, Program, Segment
 from carina.program.sync import synchronise
-from carina.schedule.constants import Pool
+from carina.schedule.constants import Pool, Streams
 from carina.schedule.draft import Draft
 from carina.schedule.jobs import make_job
 from carina.schedule.placements import placements
@@ -96,26 +96,19 @@ class _Emitter:
 
     def _jobs(self, time: int, start: int, stop: int) -> Iterator[tuple[Job, Part]]:
         piece, part = self.sequenced.pieces[time], self._part(time, start, stop)
-        kernel, source, streams = part.kernel, self.feeding.sources[time], self.feeding.streams[time]
+        kernel, sources, streams = part.kernel, self.feeding.sources[time], self.feeding.streams[time]
         assert piece.price is not None
         block = piece.price.block
         if stop - start != piece.stop - piece.start:
             like = block if kernel.weights is not None else None
             block = self.problem.price(piece.position, stop - start, len(piece.channels), piece.buffered, like).block
-        address = None if source is None else self.memory.load_addresses[source]
-        places = [self._place(view.buffer, kernel, address) for view in (*kernel.inputs, kernel.output)]
-        spans: list[Span] = []
-        for data in (*streams.scales, *streams.weights) if streams else ():
-            if streams and address is None:
-                spans.append(Span(CONSTANTS, self.pool.add(data, streams.alignment), len(data)))
-            elif address is not None:
-                spans.append(Span(self.sram, address, len(data)))
-                address += len(data)
-        scales = len(streams.scales) if streams else 0
+        staged = [self.memory.load_addresses[index] for index in sources]
+        places = [self._place(view.buffer, kernel, staged) for view in (*kernel.inputs, kernel.output)]
+        weights, scales = self._spans(streams, staged) if streams else ((), ())
         loads = (self.tables[index] for index in self.table_sources[time])
         tables = (Span(TABLES, load.address, load.size_bytes) for load in loads)
         share = cut(kernel, start, stop, piece.channels)
-        job = make_job(kernel, share, places, block, tuple(spans[scales:]), tuple(spans[:scales]), tables)
+        job = make_job(kernel, share, places, block, weights, scales, tables)
         seconds = (job.input2, *(follower.input2 for follower in job.followers))
         if wraps := [each.tiles.rows0 for each in seconds if each and each.tiles]:
             middle = start + min(wraps)  # Nothing shows that a second input can wrap.
@@ -124,9 +117,21 @@ class _Emitter:
         else:
             yield job, part
 
-    def _place(self, buffer: Buffer, kernel: Kernel, staged_at: int | None) -> Place:
+    def _spans(self, streams: Streams, staged: Sequence[int]) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
+        """Of the weights and of the scales."""
+        parts, count = (*streams.scales, *streams.weights), len(streams.scales)
+        sizes = [len(part) for part in parts]
+        if not staged:
+            starts = [self.pool.add((part,), streams.alignment) for part in parts]
+        else:
+            starts = list(accumulate(sizes[:count], initial=staged[0]))
+            starts[count:] = accumulate(sizes[count:], initial=staged[1] if len(staged) > 1 else starts[count])
+        spans = tuple(Span(self.sram if staged else CONSTANTS, start, size) for start, size in zip(starts, sizes))
+        return spans[count:], spans[:count]
+
+    def _place(self, buffer: Buffer, kernel: Kernel, staged: Sequence[int]) -> Place:
         if buffer.data is None:
             return self.memory.places[buffer]
-        if staged_at is not None and buffer is self.problem.pricer.payload(kernel).operand:
-            return Place(self.sram, Layout.NHWC, staged_at)
-        return Place(CONSTANTS, Layout.NHWC, self.pool.add(buffer.data))
+        if staged and buffer is self.problem.pricer.payload(kernel).operand:
+            return Place(self.sram, Layout.NHWC, staged[0])
+        return Place(CONSTANTS, Layout.NHWC, self.pool.add((buffer.data,)))

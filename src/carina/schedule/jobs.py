@@ -16,6 +16,7 @@ from carina.targets.system import System
 from carina.weights.estimate import estimated_bytes
 
 SCALE_RECORD_BYTES = 10
+_WORTH_A_TRANSFER_BYTES = 128
 _NO_BLOCK = Block(1, 1, 1)
 _IN_CONSTANTS = Place(CONSTANTS, Layout.NHWC)
 
@@ -69,6 +70,7 @@ class Payload(NamedTuple):
     scale_bytes: int
     operand: Buffer | None
     weight_format: Block = _NO_BLOCK
+    apart: bool = False  # Other kernels have these weights with other scales, so `key` stands for the weights alone.
 
     @property
     def size_bytes(self) -> int:
@@ -92,14 +94,18 @@ class Pricer:
         self._transfer_share = target.transfer_pace / target.system.constants.bytes_per_cycle
         self._payloads: dict[Kernel, Payload] = {}
         self._estimates: dict[int, int] = {}
+        self._scale_sets: dict[int, set[tuple[int, ...]]] = {}
         self._choosers: dict[Kernel, FormatChooser] = {}
         self._geometries: dict[Job, int] = {}
         self._prices: dict[Hashable, Price] = {}
 
     def admit(self, steps: Iterable[Kernel | HostCall]) -> None:
-        """The best format for a kernel's weights depends on the model around it."""
+        """How a kernel's weights are best stored depends on the model around it."""
+        kernels = [step for step in steps if isinstance(step, Kernel)]
+        for kernel in kernels:
+            if kernel.weights is not None and kernel.scales:
+                self._scale_sets.setdefault(id(kernel.weights), set()).add(tuple(map(id, kernel.scales)))
         if self.target.npu.has_weight_formats:
-            kernels = [step for step in steps if isinstance(step, Kernel)]
             self._choosers = dict.fromkeys(kernels, FormatChooser(kernels, self.target)) | self._choosers
 
     def payload(self, kernel: Kernel) -> Payload:
@@ -122,7 +128,10 @@ class Pricer:
         if weights is not None and id(weights) not in self._estimates:
             self._estimates[id(weights)] = round_up(int(estimated_bytes(weights)) + 1, 16)
         scale_bytes = round_up(SCALE_RECORD_BYTES * kernel.shape[2], 16)
-        return Payload((id(weights), *map(id, scales)), self._estimates.get(id(weights), 0), scale_bytes, None)
+        weight_bytes = self._estimates.get(id(weights), 0)
+        apart = len(self._scale_sets.get(id(weights), ())) > 1 and weight_bytes >= _WORTH_A_TRANSFER_BYTES
+        key = id(weights) if apart else (id(weights), *map(id, scales))
+        return Payload(key, weight_bytes, scale_bytes, None, apart=apart)
 
     def places(self, kernel: Kernel, places: Mapping[Buffer, Place], buffered: bool) -> list[Place]:
         staged = self.payload(kernel).operand if buffered else None

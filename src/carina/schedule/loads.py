@@ -7,6 +7,7 @@ from carina.kernels.ir import HostCall, Kernel
 from carina.numerics.types import round_up
 from carina.program.commands import TABLE_MEMORY_BYTES
 from carina.schedule.constants import ALIGNMENT, Encoder, Pool, Request, Streams
+from carina.schedule.jobs import Payload
 from carina.schedule.plan import Plan
 from carina.schedule.problem import Problem
 from carina.schedule.stripes import Sequenced
@@ -27,62 +28,62 @@ class Load(NamedTuple):
 
 
 class Feeding(NamedTuple):
-    streams: list[Streams | None]  # For each piece; and so is `sources`, which indexes `loads`.
-    sources: list[int | None]
+    streams: list[Streams | None]  # For each piece.
+    sources: list[tuple[int, ...]]  # For each piece, the loads that hold its scales and weights, or its operand.
     loads: list[Load]  # In the order in which they are needed.
 
 
 def feed(problem: Problem, plan: Plan, sequenced: Sequenced, encoder: Encoder, pool: Pool) -> Feeding:
     """Encodes every slice, and finds the loads of the pieces that read their constants from SRAM."""
-    pricer = problem.pricer
-    keys: dict[tuple[int, int], Hashable] = {}
-    requests: dict[Hashable, Request] = {}
-    for position, start, stop, channels, price, buffered in sequenced.pieces:
+    pricer, pieces = problem.pricer, sequenced.pieces
+    requests: dict[tuple[int, range], Request] = {}
+    for position, start, stop, channels, price, buffered in pieces:
         kernel = problem.order[position]
-        if isinstance(kernel, Kernel) and kernel.scales and price and (position, channels.start) not in keys:
+        if isinstance(kernel, Kernel) and kernel.scales and price and (position, channels) not in requests:
             job = pricer.trial(kernel, problem.places, stop - start, len(channels), buffered)
-            job = job._replace(block=price.block)
-            key = pricer.payload(kernel).key, channels, pricer.target.npu.weight_order(job)
-            keys[position, channels.start] = key
-            requests.setdefault(key, Request(kernel, channels, job))
-    encoder.encode(requests)
+            requests[position, channels] = Request(kernel, channels, job._replace(block=price.block))
+    encoded = dict(zip(requests, encoder.encode(list(requests.values()))))
 
-    result = Feeding([], [], [])
+    result = Feeding([encoded.get((piece.position, piece.channels)) for piece in pieces], [()] * len(pieces), [])
     held: dict[Hashable, int] = {}
     for group, times in zip(plan.groups, sequenced.group_times):
         for time in times:
-            piece = sequenced.pieces[time]
-            step = problem.order[piece.position]
-            found = keys.get((piece.position, piece.channels.start))
-            streams = None if found is None else encoder.streams[found]
-            result.streams.append(streams)
-            if isinstance(step, HostCall):
+            position, streams = pieces[time].position, result.streams[time]
+            if isinstance(step := problem.order[position], HostCall):
                 held.clear()
-            if isinstance(step, HostCall) or not piece.buffered:
-                result.sources.append(None)
-                continue
-            operand = pricer.payload(step).operand
-            data = streams.joined if streams else operand.data if operand else None
-            assert data is not None
-            copy = (time if group.slice_channels else -1 if piece.position in plan.pinned else times.start), data
-            index = held.setdefault(copy, len(result.loads))
-            if index == len(result.loads):
+            elif pieces[time].buffered:
+                # A copy serves one piece, one group, or all the kernels that it is pinned for.
+                scope = time if group.slice_channels else times.start
+                copies = _copies(pricer.payload(step), streams, scope, -1 if position in plan.pinned else scope)
                 early = bool(group.slice_channels) and group.overlapped and time > times.start
-                # Neighbours in time are neighbours among the constants, so one transfer can fetch several.
                 alignment = streams.alignment if streams else ALIGNMENT
-                source, size_bytes = pool.add(data, alignment), round_up(len(data), ALIGNMENT)
-                result.loads.append(Load(source, size_bytes, time, time, early, alignment=alignment))
-            else:
-                result.loads[index] = result.loads[index]._replace(last=time)
-            result.sources.append(index)
+                for copy in copies:
+                    if (index := held.setdefault(copy, len(result.loads))) < len(result.loads):
+                        result.loads[index] = result.loads[index]._replace(last=time)
+                    else:
+                        # Neighbours in time are neighbours among the constants, so one transfer can fetch several.
+                        source, size = pool.add(copy[1], alignment), round_up(sum(map(len, copy[1])), ALIGNMENT)
+                        result.loads.append(Load(source, size, time, time, early, alignment=alignment))
+                result.sources[time] = tuple(held[copy] for copy in copies)
     return result
+
+
+def _copies(
+    payload: Payload, streams: Streams | None, scope: int, shared_scope: int
+) -> list[tuple[int, tuple[bytes, ...]]]:
+    if streams is None:
+        assert payload.operand and payload.operand.data
+        return [(shared_scope, (payload.operand.data,))]
+    if payload.apart:
+        return [(scope, streams.scales), (shared_scope, streams.weights)]
+    return [(shared_scope, (*streams.scales, *streams.weights))]
 
 
 def load_tables(problem: Problem, sequenced: Sequenced, pool: Pool) -> tuple[list[tuple[int, ...]], list[Load]]:
     """For each piece, the loads that hold its tables."""
     keeps_tables = problem.pricer.target.npu.keeps_tables
     by_step = [
-        tuple((pool.add(table), len(table)) for table in step.tables) if isinstance(step, Kernel) else None
+        tuple((pool.add((table,)), len(table)) for table in step.tables) if isinstance(step, Kernel) else None
         for step in problem.order
     ]
     wanted = [by_step[piece.position] for piece in sequenced.pieces]

@@ -130,7 +130,8 @@ def _touches(problem: Problem, sequenced: Sequenced, owners: Array) -> Array:
             # if it is wider, and start where the input does if it is narrower.
             output = np.searchsorted(touches[:, 1], TICKS * time + 1)
             touches[output, 4] = max(0, touches[output, 4] - problem.sizes[source])
-            late[output + 1] = touches[output + 1]
+            row = output + 1 + [buffer for buffer in step.inputs if buffer.data is None].index(replaced)
+            late[row] = touches[row]
         else:
             owners[problem.numbers[step.output.buffer]] = owners[source]
     touches = np.concatenate([touches, late, problem.edge_touches(TICKS * len(pieces) + 1)])

@@ -13,7 +13,7 @@ class HostTraits(NamedTuple):
     """What the scheduler may assume of an operator on the CPU."""
 
     pure: bool = False  # It has no effect but its outputs, so it may pass other host calls.
-    converts: bool = False  # It turns its one input into its output element by element, first to last.
+    in_order: bool = False  # It makes each element of its one output, first to last, from the inputs' like elements.
 
 
 def reads(step: Step) -> Sequence[Buffer]:

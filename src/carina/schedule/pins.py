@@ -13,6 +13,7 @@ from carina.schedule.problem import Problem
 class Shared(NamedTuple):
     positions: list[int]
     size_bytes: int
+    unshared_bytes: int  # That each kernel needs beside them.
 
 
 def shared_constants(problem: Problem) -> list[Shared]:
@@ -23,7 +24,8 @@ def shared_constants(problem: Problem) -> list[Shared]:
         if isinstance(step, HostCall):
             segment += 1
         elif size := (payload := problem.pricer.payload(step)).size_bytes:
-            found.setdefault((segment, payload.key), Shared([], size)).positions.append(position)
+            own = payload.scale_bytes * payload.apart
+            found.setdefault((segment, payload.key), Shared([], size - own, own)).positions.append(position)
     return sorted(
         (shared for shared in found.values() if len(shared.positions) > 1),
         key=lambda shared: (-len(shared.positions), shared.size_bytes),
@@ -33,9 +35,9 @@ def shared_constants(problem: Problem) -> list[Shared]:
 def pin(shared: list[Shared], room: Array) -> tuple[Array, Array]:
     """Pins what fits the room at each step. Gives the `pins` and `reserved` that the search takes."""
     pins, reserved = np.zeros((2, len(room)), np.int64)
-    for positions, size in shared:
+    for positions, size, unshared in shared:
         span = slice(positions[0], positions[-1] + 1)
-        if (reserved[span] + size <= room[span]).all():
+        if (reserved[span] + size + unshared <= room[span]).all():
             reserved[span] += size
             pins[positions] = 2
             pins[positions[0]] = 1

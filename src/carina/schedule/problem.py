@@ -1,5 +1,6 @@
 """One order of steps with one choice of layouts and memories, as the tables that the search works on."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
@@ -86,16 +87,23 @@ class Problem:
     def _replaced(self, step: Step, position: int, traits: Callable[[HostCall], HostTraits]) -> Buffer | None:
         if isinstance(step, Kernel):
             return replaceable_input(step, position, self.lives, self.places)
-        if traits(step).converts and step.inputs and self.lives.get(step.inputs[0], (0, -1))[1] == position:
-            return step.inputs[0]
+        for buffer in step.inputs if traits(step).in_order else ():
+            alike = math.prod(buffer.shape) == math.prod(step.outputs[0].shape) and step.inputs.count(buffer) == 1
+            if alike and buffer.data is None and self.lives[buffer][1] == position:
+                return buffer
         return None
 
     def price(self, position: int, rate: int, channels: int, buffered: bool, like: Block | None = None) -> Price:
         kernel = self.order[position]
         assert isinstance(kernel, Kernel)
-        if (geometry := self._geometries.get(position)) is None:
-            geometry = self._geometries[position] = self.pricer.geometry(kernel, self.places)
-        return self.pricer.price(kernel, geometry, self.places, rate, channels, buffered, like)
+        return self.pricer.price(kernel, self.geometry(position), self.places, rate, channels, buffered, like)
+
+    def geometry(self, position: int) -> int:
+        if (found := self._geometries.get(position)) is None:
+            kernel = self.order[position]
+            assert isinstance(kernel, Kernel)
+            found = self._geometries[position] = self.pricer.geometry(kernel, self.places)
+        return found
 
     @cached_property
     def stripeable(self) -> list[bool]:

@@ -67,6 +67,7 @@ class Search:
     count: cython.int
     whole = cython.declare("long long[::1]")  # The memory of each step if it runs alone and whole.
     payloads = cython.declare("long long[::1]")
+    unshared = cython.declare("long long[::1]")  # The part of those that a step loads even when they are pinned.
     lengths = cython.declare("long long[::1]")  # 0 for a host call.
     depths = cython.declare("long long[::1]")
     sliceable = cython.declare("long long[::1]")
@@ -97,13 +98,14 @@ class Search:
     def __init__(self, problem: Problem, buffering: bool, cascading: bool) -> None:
         self.problem, self.count, self.cascading = problem, len(problem.order), cascading
         self.whole = problem.whole_bytes
-        self.payloads, self.lengths, self.depths, self.sliceable = np.zeros((4, self.count), np.int64)
+        self.payloads, self.unshared, self.lengths, self.depths, self.sliceable = np.zeros((5, self.count), np.int64)
         total_bytes = 1.0
         position: cython.int
         for position, step in enumerate(problem.order):
             if isinstance(step, Kernel):
                 payload = problem.pricer.payload(step)
                 self.payloads[position] = payload.size_bytes * buffering
+                self.unshared[position] = payload.scale_bytes * payload.apart
                 self.lengths[position], self.depths[position] = (
                     step.shape[stripe_axis(step)],
                     step.shape[2],
@@ -255,10 +257,11 @@ class Search:
             self._extend(self._run(step, rate, stripes, depth, False, True))
         if self.pins[step] or 0 < size <= room:
             offer = self._run(step, rate, stripes, depth, True, True)
-            if self.pins[step] != LOADED:
-                offer.load, offer.first = self._port_bytes(size), size + self.transfer_bytes
+            load: cython.longlong = self.unshared[step] if self.pins[step] == LOADED else size
+            if load:
+                offer.load, offer.first = self._port_bytes(load), load + self.transfer_bytes
                 offer.commands += TRANSFER_BYTES
-            offer.held = 0 if self.pins[step] else size
+            offer.held = self.unshared[step] if self.pins[step] else size
             self._extend(offer)
         if self.pins[step] or not size or not self.sliceable[step] or (stripes > 1 and size <= room):
             return
@@ -326,8 +329,8 @@ class Search:
                 gain: cython.double = prices[index, 0] - prices[index, 2] + prices[index, 1]
                 if pin or (0 < size <= room - offer.held and gain * self.bandwidth > self._port_bytes(size)):
                     offer.cycles += prices[index, 2]
-                    offer.load += self._port_bytes(size) * (pin != LOADED)
-                    offer.held += size * (not pin)
+                    offer.load += self.unshared[last - index] if pin == LOADED else self._port_bytes(size)
+                    offer.held += self.unshared[last - index] if pin else size
                     offer.buffered |= cython.cast(cython.longlong, 1) << index
                 else:
                     offer.cycles += prices[index, 0]
