@@ -9,18 +9,12 @@ from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind
 from carina.lowering.expansions import limits
 from carina.numerics.scaling import Rounding, Scale, Stage
-from carina.numerics.types import INT32, Array, DType, value_range
+from carina.numerics.types import INT32, Array, DType
 
 
 def shifted(bits: int, dtype: DType = INT32, zero: int = 0) -> Stage:
     """Divides by 2**bits, to nearest with ties up."""
     return Stage.of(dtype, Scale(1, bits, Rounding.NATURAL), zero)
-
-
-def magnitude(dtype: DType, zero: int = 0) -> int:
-    """The greatest distance of an element from `zero`."""
-    low, high = value_range(dtype)
-    return max(high - zero, zero - low)
 
 
 def along(values: Array, axis: int, rank: int, dtype: DType) -> Value:

@@ -11,7 +11,8 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Interpolate, Slice, Taps
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import along, magnitude
+from carina.lowering.expansions.arithmetic import along
+from carina.lowering.stages import magnitude
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT32, INT64, DType, ceil_div
 from carina.numerics.window import Axis, Window
@@ -22,7 +23,7 @@ _MOST_WEIGHT: Final = 255
 
 
 class _Phases(NamedTuple):
-    """Output k * len(firsts) + p mixes the inputs from firsts[p] + k * stride by weights[p], with the edges repeated."""
+    """Output k * len(firsts) + p mixes the inputs from firsts[p] + k * stride by weights[p]. The edges repeat."""
 
     outputs: int
     stride: int

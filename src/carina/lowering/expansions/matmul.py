@@ -8,7 +8,8 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Fold, MatMul
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import magnitude, shifted
+from carina.lowering.expansions.arithmetic import shifted
+from carina.lowering.stages import magnitude
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT32, INT64, Array, DType
 from carina.numerics.window import POINT

@@ -10,7 +10,8 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Fold, Pool, Reduce
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import averaged, combine, magnitude, pieces
+from carina.lowering.expansions.arithmetic import averaged, combine, pieces
+from carina.lowering.stages import magnitude
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT32, DType, Shape, ceil_div
 from carina.numerics.window import Axis, Window

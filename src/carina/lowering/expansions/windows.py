@@ -8,8 +8,9 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Fold, Pad, Pool, Slice
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import averaged, combine, magnitude
+from carina.lowering.expansions.arithmetic import averaged, combine
 from carina.lowering.expansions.reduce import MOST_POOL_AREA, MOST_POOL_ROWS, mirrored
+from carina.lowering.stages import magnitude
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT32, Array, DType, value_range
 from carina.numerics.window import Axis, Window
