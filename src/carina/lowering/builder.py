@@ -1,6 +1,7 @@
 """Where each Value is, and the steps so far. Rules ask it for views, and it copies only when no view will do."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Final, TypeAlias, TypeVar
 
@@ -52,6 +53,7 @@ class KernelBuilder:
         self.name = ""  # For new buffers.
         self.steps: list[Step] = []
         self.places: dict[Value, Strided] = {}  # The elements in order, but not always in the Value's shape.
+        self.readers: Counter[Value] = Counter()  # Among the operations that rewrites have made.
         self._made: dict[Hashable, Any] = {}
 
     @property

@@ -1,7 +1,6 @@
 """Turns the Copies that are left into kernels."""
 
 import math
-from collections.abc import Iterator
 from typing import Final
 
 from carina.kernels.ir import Kernel, Strided
@@ -18,20 +17,20 @@ _FEW_REPEATS: Final = 4
 _WIDE_RUN_BYTES: Final = 16
 
 
-def kernels_of(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> Iterator[Kernel]:
+def kernels_of(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Kernel]:
     """With `gaps_are_written`, a kernel may also read bytes that lie between the source's elements."""
+    return [kernel for form in _quickest(copy, builder, gaps_are_written) for kernel in form.kernels()]
+
+
+def _quickest(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Form]:
     copy = _simplified(copy)
     source = copy.source
-    if 0 in source.strides:
-        yield from _repeating(copy, builder, gaps_are_written)
-        return
-    forms = _plain(copy, builder)
+    forms = _repeating(copy, builder, gaps_are_written) if 0 in source.strides else _plain(copy, builder)
     item = source.dtype.itemsize
     adjacent = source.shape and source.strides[-1] == item and copy.target.strides[-1] == copy.target.dtype.itemsize
     if math.prod(source.shape) > _FEW_ELEMENTS and not (adjacent and source.shape[-1] * item >= _WIDE_RUN_BYTES):
         forms = min([forms, *selections(copy, builder, gaps_are_written)], key=lambda forms: _cycles(forms, builder))
-    for form in forms:
-        yield from form.kernels()
+    return forms
 
 
 def is_avoidable(builder: KernelBuilder, source: Strided) -> bool:
@@ -78,27 +77,25 @@ def _plain(copy: Copy, builder: KernelBuilder) -> list[Form]:
     ]
 
 
-def _repeating(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> Iterator[Kernel]:
+def _repeating(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Form]:
     """No input stride may be 0, so repeats come from upscaling, from a few copies, or from doubling what is done."""
     source, target = copy.source, copy.target
     if (form := _upscaled(copy, builder)) is not None:
-        yield from form.kernels()
-        return
+        return [form]
     axis = source.strides.index(0)
     size = source.shape[axis]
-    first = sliced(source, axis, range(1))
+    first = Copy(sliced(source, axis, range(1)), sliced(target, axis, range(1)), *copy[2:])
+    forms = _quickest(first, builder, gaps_are_written)
     if size <= _FEW_REPEATS and source.strides.count(0) == 1:
-        for index in range(size):
-            piece = Copy(first, sliced(target, axis, range(index, index + 1)), *copy[2:])
-            yield from kernels_of(piece, builder, gaps_are_written)
-        return
-    yield from kernels_of(Copy(first, sliced(target, axis, range(1)), *copy[2:]), builder, gaps_are_written)
+        again = size, target.strides[axis], 0
+        return [Form(kernel, Nest(nest.views, [again, *nest.loops])) for kernel, nest in forms]
     done = 1
     while done < size:
         count = min(done, size - done)
-        again = Copy(sliced(target, axis, range(count)), sliced(target, axis, range(done, done + count)), copy.origin)
-        yield from kernels_of(again, builder, False)
+        parts = sliced(target, axis, range(count)), sliced(target, axis, range(done, done + count))
+        forms += _quickest(Copy(*parts, copy.origin), builder, False)
         done += count
+    return forms
 
 
 def _upscaled(copy: Copy, builder: KernelBuilder) -> Form | None:

@@ -123,6 +123,7 @@ class _Lowering:
                 builder.places[op.result] = found
                 continue
             builder.graph.define(op.result, found)
+            builder.readers.update(value for node in builder.graph.nodes for value in node.inputs)
             pending += [(node, depth + 1) for node in reversed(builder.graph.nodes) if isinstance(node, Op)]
 
     def _apply(self, op: Op) -> Strided | Value:

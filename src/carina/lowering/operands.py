@@ -16,6 +16,7 @@ from carina.program.arithmetic import Arithmetic, Operation
 
 _LANES: Final = 8
 _LEAST_TILED: Final = 512
+_MANY_READERS: Final = 4
 
 
 def emit_unary(builder: KernelBuilder, operation: Operation, x: Value, dtype: DType, arithmetic: Arithmetic) -> Strided:
@@ -39,14 +40,16 @@ def emit_binary(
         return emit_unary(builder, operation, a, result.dtype, arithmetic._replace(scalar=int(b.data.flat[0])))
     shape = result.shape
     first = broadcast(builder.view(a), shape)
-    if not _is_leading(first):
+    # Results follow their input's memory order, so one copy of a much-used input can save a copy of each.
+    is_shared = a.shape == shape and builder.readers[a] >= _MANY_READERS and not has_adjacent_channels(first)
+    if is_shared or not _is_leading(first):
         first = builder.gather(a, shape) if a.shape == shape else _spread(builder, first)
     target = builder.allocate(shape, result.dtype, first)
-    operands = _with_channels_tiled(builder, target, first, b) or (
-        target,
-        first,
-        broadcast(_follower(builder, b, first), shape),
-    )
+    if not (operands := _with_channels_tiled(builder, target, first, b)):
+        second = broadcast(_follower(builder, b, first), shape)
+        if b.data is None and not builder.lean and _idles_lanes(first, second):
+            second = _spread(builder, second)
+        operands = target, first, second
     _emit(builder, operation, arithmetic, *operands)
     return target
 
@@ -72,6 +75,12 @@ def _is_leading(x: Strided) -> bool:
     """Whether a kernel can take it as its first input. A few scattered elements are not worth a copy."""
     steps = [stride for size, stride in zip(x.shape, x.strides) if size > 1]
     return runs_forward(x) and (x.dtype.itemsize in steps or math.prod(x.shape) <= 128)
+
+
+def _idles_lanes(first: Strided, second: Strided) -> bool:
+    """Whether broadcasting along a few channels is all that keeps the pixels from being taken together."""
+    few = bool(first.shape) and 1 < first.shape[-1] <= _LANES // 2 and math.prod(first.shape) >= 4 * _LEAST_TILED
+    return few and has_adjacent_channels(first) and not second.strides[-1] and any(second.strides)
 
 
 def _spread(builder: KernelBuilder, x: Strided) -> Strided:

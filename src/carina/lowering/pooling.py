@@ -12,7 +12,7 @@ from carina.lowering.builder import KernelBuilder, stored_type
 from carina.lowering.orientation import allocate_image
 from carina.lowering.sliding import Filter, Sweep, apply_to_vectors, slide
 from carina.lowering.stages import check_type, holds, magnitude, scaling, through_int32, widened
-from carina.lowering.strided import sliced
+from carina.lowering.strided import memory_order, reshaped, sliced
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64
 from carina.numerics.window import Window
@@ -86,6 +86,12 @@ def _is_quicker_apart(op: Pool) -> bool:
 
 def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:
     x, zero, dtype, graph = op.input, op.input_zero, op.result.dtype, builder.graph
+    if (place := reshaped(builder.held(x), x.shape)) and op.stage.uniform is not None:
+        order = memory_order(place)
+        if order != sorted(order):
+            axes = [order.index(axis) for axis in op.axes]
+            folded = graph.reduce(op.fold, graph.transpose(x, order), axes, dtype, op.stage, zero)
+            return graph.transpose(folded, np.argsort(order).tolist())
     first = min((axis for axis in op.axes if x.shape[axis] > 1), default=0)
     count = math.prod(x.shape[first:])
     if op.fold is not Fold.SUM or count * op.result.size != x.size or not 1 < count <= builder.capabilities.most_side:
@@ -93,11 +99,8 @@ def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:
     check_type(x.dtype)
     if not holds(x.dtype, zero):
         return graph.reduce(Fold.SUM, widened(graph, x, zero), op.axes, dtype, op.stage)
-    largest = (
-        min(magnitude(x.dtype, zero) * count, (1 << 31) - 1)
-        if x.dtype.itemsize == 4
-        else magnitude(x.dtype, zero) * count
-    )
+    # A sum of 32-bit values is taken not to overflow.
+    largest = (1 << 31) - 1 if x.dtype.itemsize == 4 else magnitude(x.dtype, zero) * count
     if largest > 1 << 31:
         return None
     if (arithmetic := scaling(op.stage, dtype, largest, zero)) is None:

@@ -133,7 +133,8 @@ def _nests(
     capabilities: Capabilities,
 ) -> list[Nest]:
     single: Run = (1,) * (len(operands) + 1)
-    loops: list[Run] = []
+    loops = [run for run in runs if not run[2]]  # No first input may stand still along a row or a column.
+    runs = [run for run in runs if run[2]]
     while len(runs) > 2:
         loops.append(runs.pop(min(range(len(runs)), key=lambda axis: runs[axis][0])))
     if len(runs) == 1:

@@ -100,7 +100,7 @@ def _forms(copy: Copy, axis: int, steps: int, builder: KernelBuilder, gaps_are_w
     for tap in (None, widest):
         spanned = [run for run in block if run is not tap]
         depth = 1 + sum((size - 1) * stride for size, _, stride in spanned) // item
-        has_gaps = depth > math.prod(run[0] for run in spanned)
+        has_gaps = depth > math.prod(run[0] for run in spanned if run[2])
         if depth > (_MOST_CHANNELS_WITH_TAPS if tap else _MOST_CHANNELS) or (has_gaps and not gaps_are_written):
             continue
         if tap is None:
@@ -109,10 +109,11 @@ def _forms(copy: Copy, axis: int, steps: int, builder: KernelBuilder, gaps_are_w
             vectors = source._replace(shape=(*sizes, depth), strides=(*[run[2] for run in free], item))
             nests = tile_vectors(output, vectors, builder.capabilities)
             yield [_form(copy, nest, POINT, _weights(builder, block, None, item, depth), builder) for nest in nests]
-        elif tap[0] <= _MOST_TAPS:
+        elif tap[2] and tap[0] <= _MOST_TAPS:
             weights = _weights(builder, block, block.index(tap), item, depth)
-            nearest = min(free, key=lambda run: run[2], default=(1, 0, 0))
-            for along in dict.fromkeys((nearest, max(free, default=nearest))):
+            moving = [run for run in free if run[2]]
+            nearest = min(moving, key=lambda run: run[2], default=(1, 0, 0))
+            for along in dict.fromkeys((nearest, max(moving, default=nearest))):
                 if along[0] <= builder.capabilities.most_side:
                     views = (
                         make_view(target, 1, along[0], count, 0, along[1]),
@@ -132,7 +133,7 @@ def _weights(builder: KernelBuilder, block: list[Run], tap: int | None, item: in
         return weights
 
     key = tuple((run[0], run[1], 0 if axis == tap else run[2]) for axis, run in enumerate(block))
-    return builder.once(("selection", key, item), make)
+    return builder.once(("selection", key, tap, item), make)
 
 
 def _form(copy: Copy, nest: Nest, window: Window, weights: Array, builder: KernelBuilder) -> Form:
