@@ -1,9 +1,34 @@
-"""Exact rewrites of a Graph."""
+"""Exact rewrites of a Graph. docs/rewrites.md says when each one applies."""
 
+from typing import Final
+
+from carina.graph import ops
 from carina.graph.ir import Graph
+from carina.passes import movement, padding, pointwise
+from carina.passes.editor import Rules, rewrite, with_live_nodes
+from carina.passes.pruning import prune_channels
 from carina.passes.rescales import fuse_rescales
+from carina.passes.shuffles import absorb_shuffles
 from carina.targets.family import Npu
+
+_MOVE: Final = (movement.drop_idle_move, movement.untangle)
+_FUNCTION: Final = (pointwise.merge_functions, pointwise.hoist_function)
+_RULES: Final[Rules] = {
+    ops.Reshape: (movement.untangle, movement.drop_idle_move),
+    ops.Transpose: _MOVE,
+    ops.Take: _MOVE,
+    ops.Slice: (*_MOVE, movement.slice_parts, movement.hoist_slice),
+    ops.Concat: (movement.drop_idle_move, movement.flatten_concat),
+    ops.Pad: (movement.drop_idle_move,),
+    ops.Conv: (padding.fold_into_conv, movement.absorb_transposes),
+    ops.Pool: (padding.fold_into_pool,),
+    **dict.fromkeys(pointwise.POINTWISE, _FUNCTION),
+    ops.Rescale: (pointwise.fold_clamp, *_FUNCTION),
+}
 
 
 def optimise(graph: Graph, npu: Npu, lean: bool = False) -> Graph:
-    return fuse_rescales(graph)
+    """Keeps every Value that a Foreign operation, an output or a state uses. With `lean`, memory comes before speed."""
+    graph = fuse_rescales(graph)
+    graph = rewrite(with_live_nodes(graph, graph.nodes), _RULES)
+    return prune_channels(absorb_shuffles(graph))

@@ -1,0 +1,69 @@
+"""Explicit padding that a window can supply by itself."""
+
+import numpy as np
+
+from carina.graph.ir import Value
+from carina.graph.ops import Conv, Fold, Pad, Pool
+from carina.numerics.scaling import Rounding, Scale, Stage
+from carina.numerics.types import INT16, INT64, value_range
+from carina.numerics.window import Window
+from carina.passes.editor import Editor
+
+
+def fold_into_conv(op: Conv, editor: Editor) -> Value | None:
+    pad = editor.producer(op.input)
+    if not isinstance(pad, Pad) or (window := _widened(op, pad)) is None:
+        return None
+    first, channels = pad.before[3], pad.input.shape[3]
+    if pad.value == op.input_zero and channels == op.input.shape[3]:
+        return editor.redo(op, input=pad.input, window=window)
+    if pad.value == op.input_zero and op.groups == 1:
+        weights = np.ascontiguousarray(op.weights[..., first : first + channels])
+        return editor.redo(op, input=pad.input, window=window, weights=weights)
+    if op.window.is_padded or channels != op.input.shape[3] or op.input.dtype.itemsize > 1:
+        return None
+    # Any other value can serve as the zero point, with the difference in the bias.
+    bias = op.bias + op.weights.sum(axis=(1, 2, 3), dtype=INT64) * (pad.value - op.input_zero)
+    return editor.redo(op, input=pad.input, window=window, input_zero=pad.value, bias=bias)
+
+
+def fold_into_pool(op: Pool, editor: Editor) -> Value | None:
+    pad = editor.producer(op.input)
+    if not isinstance(pad, Pad) or pad.input.shape[3] != op.input.shape[3] or (window := _widened(op, pad)) is None:
+        return None
+    x, rows, columns = pad.input, *op.window
+    if op.fold is Fold.MAX:
+        stage = getattr(editor.producer(x), "stage", None)
+        never_wins = pad.value <= max(stage.low if stage else value_range(x.dtype)[0], value_range(x.dtype)[0])
+        # Nor does padding matter if the result's clamp lifts everything to it.
+        lifted = op.stage.is_unscaled and pad.value - op.input_zero + op.stage.zero <= op.stage.low
+        return editor.redo(op, input=x, window=window) if never_wins or lifted else None
+    count = rows.taps * columns.taps
+    if (
+        op.fold is not Fold.AVERAGE
+        or op.window.is_padded
+        or not op.stage.is_unscaled
+        or max(rows.taps, columns.taps) > 8
+    ):
+        return None
+    if x.dtype.itemsize > 1:
+        return None
+    # Explicit padding counts as real positions, so this is a convolution. The multiplier is a hair too great for ties.
+    channels, scale = x.shape[3], Scale((1 << 30) // count + 1, 30, Rounding.NATURAL)
+    weights = np.ones((channels, rows.taps, columns.taps, 1), INT16)
+    bias = np.full(channels, count * (pad.value - op.input_zero), INT64)
+    divided = Stage.of(op.result.dtype, scale, op.stage.zero, (op.stage.low, op.stage.high))
+    return editor.add(Conv, op.result.shape, op.result.dtype, x, pad.value, weights, bias, window, channels, divided)
+
+
+def _widened(op: Conv | Pool, pad: Pad) -> Window | None:
+    """The window over the unpadded input, if each of its positions still has a real element under it."""
+    if pad.input.shape[0] != op.input.shape[0] or not pad.input.size:
+        return None
+    axes = []
+    for axis, before, inputs, outputs in zip(op.window, pad.before[1:], pad.input.shape[1:], op.result.shape[1:]):
+        wider = axis._replace(before=axis.before + before).fitted(inputs, outputs)
+        if max(wider.before, wider.after) >= wider.extent or (axis.dilation > inputs and isinstance(op, Pool)):
+            return None
+        axes.append(wider)
+    return Window(*axes)
