@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from carina.errors import CarinaError, InvalidModel
 from carina.formats.tflite import read_model
@@ -82,6 +83,18 @@ def test_a_dynamic_batch_is_mentioned_once():
         tensor.shapeSignature = [-1, 4]
     (note,) = imported(net.build(y)).notes
     assert "dynamic batch" in note
+
+
+def test_detections_have_room_although_the_file_gives_no_shapes():
+    net = Net()
+    inputs, outputs = [net.input((1, 9, 4), "float32")] * 3, [net.tensor((), "float32") for _ in range(4)]
+    net.emit("CUSTOM", inputs, outputs, custom="TFLite_Detection_PostProcess")
+    with pytest.raises(InvalidModel, match="options that cannot be read"):
+        imported(net.build(*outputs))
+    net.graph.operators[0].customOptions = list(
+        flexbuffers.Dumps({"max_detections": 5, "max_classes_per_detection": 2})
+    )
+    assert [y.shape for y in imported(net.build(*outputs)).graphs[0].outputs] == [(1, 10, 4), (1, 10), (1, 10), (1,)]
 
 
 def damaged(data, random):

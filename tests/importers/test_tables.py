@@ -8,7 +8,8 @@ from carina.importers.tflite.call import RULES
 from tests.support.imported import assert_imports_exactly
 from tests.support.tflite_builder import Net, half_range
 
-KINDS = "ABS NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 LEAKY_RELU LOGISTIC TANH HARD_SWISH ELU GELU EXP LOG RSQRT SQRT QUANTIZE"
+KINDS = "ABS NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 LEAKY_RELU LOGISTIC TANH HARD_SWISH ELU GELU EXP LOG RSQRT SQRT"
+KINDS += " QUANTIZE"
 FUNCTIONS = [(kind, dtype.name) for kind in KINDS.split() for dtype in RULES[kind].types if dtype.itemsize < 4]
 FLOAT_KINDS = "ABS NEG SQUARE SQRT RSQRT FLOOR CEIL ROUND SIGN EXP LOG SIN COS TANH ELU LOGISTIC HARD_SWISH GELU RELU6"
 

@@ -8,6 +8,7 @@ from carina.formats.tflite import ETHOS_U, read_model
 from tests.support.oracle import Oracle, assert_equal_outputs
 from tests.support.referee import referee
 from tests.support.shared import SHARED
+from tests.support.tflm_npu import run_in_tflm
 
 U55_AND_U65 = ("ethos-u55-32", "ethos-u55-64", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
 U85 = ("ethos-u85-128", "ethos-u85-256", "ethos-u85-512", "ethos-u85-1024", "ethos-u85-2048")
@@ -31,12 +32,16 @@ class Case:
         system = SYSTEM_CONFIGS[accelerator[:9]]
         return carina.compile(self.data, accelerator, system_config=system, memory_mode=memory_mode, **options)
 
-    def check(self, accelerator="ethos-u55-128", memory_mode="Shared_Sram", **options):
-        """Returns the compiled model."""
+    def check(self, accelerator="ethos-u55-128", memory_mode="Shared_Sram", in_tflm=False, **options):
+        """Returns the compiled model. It runs on our Interpreter or, with `in_tflm`, inside TFLite Micro."""
         compiled = self.compile(accelerator, memory_mode, **options)
-        interpreter = carina.Interpreter(compiled)
-        for number, (inputs, expected) in enumerate(zip(self.invocations, self.expected)):
-            assert_equal_outputs(interpreter.run(*inputs), expected, f"invocation {number}")
+        if in_tflm:
+            found = run_in_tflm(compiled.data, self.invocations)
+        else:
+            interpreter = carina.Interpreter(compiled)
+            found = (interpreter.run(*inputs) for inputs in self.invocations)
+        for number, (outputs, expected) in enumerate(zip(found, self.expected, strict=True)):
+            assert_equal_outputs(outputs, expected, f"invocation {number}")
         if SHARED.is_dir():
             assert not referee_faults(compiled.data, SYSTEM_CONFIGS[accelerator[:9]], memory_mode)
         return compiled

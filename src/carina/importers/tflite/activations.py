@@ -44,9 +44,9 @@ def power_of_two(scale: float) -> int | None:
 @imports("RELU", "RELU6", types=QUANTISED, limits=(SCALE_RATIO,))
 @imports("RELU_0_TO_1", "RELU_N1_TO_1", types=BYTES, limits=(SCALE_RATIO,))
 def relu(call: Call) -> Value:
+    """As in TFLite Micro, a signed RELU6 clamps by the input's quantisation and does not rescale."""
     (x, y), kind = ends(call), call.operator.kind
     if kind == "RELU6" and x.dtype != UINT8:
-        # TFLite Micro clamps by the input's quantisation, and does not rescale.
         stage = Stage.of(x.dtype, clamp=quantised_bounds(x, *RELU_BOUNDS[kind]))
         return like_output(call, call.rescale(x.value, x.dtype, stage))
     ratio = x.scale / y.scale if kind == "RELU" and x.dtype != UINT8 else single(x.scale / y.scale)
@@ -82,7 +82,7 @@ def absolute(call: Call) -> Value:
 
 @imports("NEG", types=(INT8, INT16, INT32))
 def negate(call: Call) -> Value:
-    """LiteRT negates the stored value, whatever the quantisation, and the least one wraps to itself."""
+    """Negates the stored value, whatever the quantisation. The least value wraps to itself."""
     x = call.input()
     if x.dtype == INT8:
         return looked_up(call, x, (-every_value(INT8)).astype(INT8))
@@ -96,7 +96,7 @@ def negate(call: Call) -> Value:
 def squash(call: Call) -> Value:
     (x, y), tanh = ends(call), call.operator.kind == "TANH"
     if x.dtype == UINT8:
-        return looked_up(call, x, tables.sampled(in_single(np.tanh) if tanh else sigmoid, x, y))
+        return looked_up(call, x, tables.sampled(in_single("tanh") if tanh else sigmoid, x, y))
     if x.dtype == INT8:
         return looked_up(call, x, tables.squashed(x, tanh))
     require_output(y, 2**-15, 0)
@@ -114,7 +114,7 @@ def squash(call: Call) -> Value:
 
 
 def sigmoid(values: Array) -> Array:
-    return F32(1) / (F32(1) + in_single(np.exp)(-values))
+    return F32(1) / (F32(1) + in_single("exp")(-values))
 
 
 @imports("HARD_SWISH", types=BYTES, limits=(SCALE_RATIO,))
@@ -126,14 +126,14 @@ def hard_swish(call: Call) -> Value:
 @imports("ELU", types=(INT8,))
 def elu(call: Call) -> Value:
     x, y = ends(call)
-    return looked_up(call, x, tables.sampled(lambda v: np.where(v < 0, in_single(np.exp)(v) - F32(1), v), x, y))
+    return looked_up(call, x, tables.sampled(lambda v: np.where(v < 0, in_single("exp")(v) - F32(1), v), x, y))
 
 
 def gelu_of(values: Array, approximate: bool) -> Array:
     if approximate:
         inner = F32(math.sqrt(2 / math.pi)) * (values + F32(0.044715) * values * values * values)
-        return F32(0.5) * values * (F32(1) + in_single(np.tanh)(inner))
-    return F32(0.5) * values * in_single(np.vectorize(math.erfc))(values * F32(-math.sqrt(0.5)))
+        return F32(0.5) * values * (F32(1) + in_single("tanh")(inner))
+    return F32(0.5) * values * in_single("erfc")(values * F32(-math.sqrt(0.5)))
 
 
 @imports("GELU", types=QUANTISED)
@@ -145,14 +145,14 @@ def gelu(call: Call) -> Value:
 @imports("EXP", types=(INT8, INT16))
 def exponential(call: Call) -> Value:
     x, y = ends(call)
-    return looked_up(call, x, tables.sampled(in_single(np.exp), x, y))
+    return looked_up(call, x, tables.sampled(in_single("exp"), x, y))
 
 
 @imports("LOG", types=(INT8, INT16))
 def logarithm(call: Call) -> Value:
     x, y = ends(call)
     least = tables.reals_of(y)[0]
-    return looked_up(call, x, tables.sampled(lambda v: np.where(v > 0, in_single(np.log)(v), least), x, y))
+    return looked_up(call, x, tables.sampled(lambda v: np.where(v > 0, in_single("log")(v), least), x, y))
 
 
 @imports("SQRT", types=(INT8, INT16))

@@ -6,11 +6,13 @@ import numpy as np
 
 from carina.graph.ir import Value
 from carina.graph.ops import Binary, BinaryKind, Prelu, Unary, UnaryKind
+from carina.graph.words import Word
 from carina.importers.tflite.call import ANY_TYPE, NUMBERS, QUANTISED, Call, Operand, describe, imports, with_one_scale
 from carina.importers.tflite.limits import ACTIVATION, SCALE_RATIO
 from carina.importers.tflite.movement import broadcast, like_output
 from carina.importers.tflite.multipliers import fused_clamp, output_stage, product_ratio, scale_of
-from carina.numerics.scaling import UNIT, Scale, Stage
+from carina.numerics.fixed_point import apply_scale
+from carina.numerics.scaling import UNIT, Rounding, Scale, Stage
 from carina.numerics.types import BOOL, INT8, INT16, INT32, INT64, DType, Shape, value_range
 
 _LIMITS: Final = (SCALE_RATIO, ACTIVATION)
@@ -39,7 +41,6 @@ def operand_pair(call: Call) -> tuple[Operand, Operand]:
 def stored_binary(call: Call, kind: BinaryKind, a: Operand, b: Operand, dtype: DType) -> Value:
     """An operation on the stored values, whatever the scales."""
     shape, (first, second) = aligned(call, a, b)
-    # TFLite Micro's int32 ADD takes no notice of a fused activation.
     clamps = dtype in _WIDE and (kind, dtype) != (BinaryKind.ADD, INT32)
     clamp = fused_clamp(call, call.output()._replace(scale=0.0, zero=0)) if clamps else None
     return call.add(Binary, shape, dtype, kind, first, second, Stage.of(dtype, clamp=clamp))
@@ -60,6 +61,7 @@ def _common_scale(a: Operand, b: Operand, lift: int) -> tuple[float, tuple[Scale
 
 @imports("ADD", "SUB", types=(*NUMBERS, INT64), limits=_LIMITS)
 def add(call: Call) -> Value:
+    """int32 and int64 use the stored values. As in TFLite Micro, an int32 ADD has no fused activation."""
     a, b = operand_pair(call)
     kind = BinaryKind[call.operator.kind]
     if a.dtype in _WIDE:
@@ -82,6 +84,7 @@ def multiply(call: Call) -> Value:
 
 @imports("MAXIMUM", "MINIMUM", types=(*NUMBERS, INT64))
 def extreme(call: Call) -> Value:
+    """Compares the stored values, whatever the scales."""
     a, b = operand_pair(call)
     return stored_binary(call, BinaryKind[call.operator.kind[:3]], a, b, a.dtype)
 
@@ -104,28 +107,34 @@ def squared_difference(call: Call) -> Value:
 
 @imports("ADD_N", types=(INT8, INT32), limits=(SCALE_RATIO,))
 def add_many(call: Call) -> Value:
-    """TFLite Micro gives every input the first one's quantisation, and takes its zero point off once too often."""
+    """As in TFLite Micro, the zero point is taken off once more than there are inputs."""
     first, parts = call.input(), [call.input(slot) for slot in range(len(call.operator.inputs))]
     for part in parts:
         call.require_type(part, first.dtype)
         if part.shape != first.shape:
             raise call.invalid(f"cannot add {describe(part.tensor)} to {describe(first.tensor)}")
-    zero, stage = 0, Stage.of(INT32)
-    if first.dtype == INT8:
-        y, zero = call.quantised_output(INT8), with_one_scale(first).zero
-        # Each input is lifted by 20 bits and halved, which is exact.
-        stage = Stage.of(INT8, scale_of(2 * first.scale / (2**20 * y.scale), 19, below=1), y.zero)
-    wide = INT16 if first.dtype == INT8 and len(parts) <= 128 else INT32
+    zero = with_one_scale(first).zero if first.dtype == INT8 else 0
+    wide = INT16 if first.dtype == INT8 and len(parts) < 128 else INT32
     terms = [(part.value, zero) for part in parts]
     while len(terms) > 1:  # Pairwise, so that most additions have operands of one type.
         pairs = zip(terms[::2], terms[1::2])
         sums = [(call.binary(BinaryKind.ADD, a[0], b[0], wide, zeros=(a[1], b[1])), 0) for a, b in pairs]
         terms = sums + terms[2 * len(sums) :]
-    return call.rescale(terms[0][0], first.dtype, stage, terms[0][1] + zero)
+    total, offset = terms[0][0], terms[0][1] + zero
+    if first.dtype == INT32:
+        return total
+    # Each input is lifted by 20 bits and halved. Mostly the lift changes no result, and can come off the shift.
+    y, possible = call.quantised_output(INT8), np.arange(-255 * (len(parts) + 1), 255 * (len(parts) + 1))
+    scale = scale_of(2 * first.scale / (2**20 * y.scale), below=1)
+    direct = Scale(scale.multiplier, scale.shift - 19, Rounding.NATURAL)
+    if np.array_equal(apply_scale(possible, direct), apply_scale(possible << 19, scale)):
+        return call.rescale(total, INT8, Stage.of(INT8, direct, y.zero), offset)
+    return (Word.widened(call, total, offset) * (1 << 19)).stored(INT8, Stage.of(INT8, scale, y.zero))
 
 
 @imports("PRELU", types=QUANTISED, limits=(SCALE_RATIO,))
 def parametric_relu(call: Call) -> Value:
+    """int16 gives the rounded real result: TFLite Micro has no such kernel, and LiteRT's is wrong."""
     x, alpha = call.quantised(0), call.quantised(1)
     y = call.quantised_output(x.dtype)
     call.require_type(alpha, x.dtype, INT8)
@@ -147,6 +156,7 @@ def requantise(call: Call) -> Value:
 
 @imports("CAST", types=ANY_TYPE)
 def cast(call: Call) -> Value:
+    """Wraps, and takes no notice of scales."""
     x, y = call.input().value, call.output()
     call.require_type(y, *ANY_TYPE)
     (low, high), (least, greatest) = value_range(x.dtype), value_range(y.dtype)

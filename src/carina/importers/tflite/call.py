@@ -154,12 +154,15 @@ Translate = Callable[[Call], Value | Sequence[Value]]
 
 
 class Rule(NamedTuple):
-    """`translate` returns a Value for each output; axes of size 1 may differ from the output's."""
+    """`translate` returns a Value for each output; axes of size 1 may differ from the output's.
+
+    Its docstring is the operator's note in the manual.
+    """
 
     translate: Translate
     types: tuple[DType, ...]  # Of the input in `slot`.
     slot: int
-    limits: tuple[Limit, ...]  # Beyond the general ones.
+    limits: tuple[Limit, ...]  # Those that are particular to it.
 
     def refusal(self, call: Call) -> Refusal | None:
         if not call.has(self.slot):

@@ -31,6 +31,7 @@ def convolution(call: Call) -> Value:
 
 @imports("DEPTHWISE_CONV_2D", types=QUANTISED, limits=_LIMITS)
 def depthwise(call: Call) -> Value:
+    """int16 with an int32 bias rounds as CONV_2D does: TFLite Micro misreads such a bias."""
     x, w = call.quantised(0, 4), call.input(1, 4)
     if w.shape[0] != 1 or w.shape[3] % x.shape[3]:
         raise call.invalid(f"cannot apply the weights {describe(w.tensor)} to {x.shape[3]} channels")
@@ -48,6 +49,7 @@ def _convolve(call: Call, x: Operand, w: Operand, weights: Array, groups: int, c
 
 @imports("TRANSPOSE_CONV", types=QUANTISED, slot=2, limits=_LIMITS)
 def transposed_convolution(call: Call) -> Value:
+    """int16 with an int32 bias follows LiteRT: TFLite Micro misreads such a bias."""
     x, w = call.quantised(2, 4), call.input(1, 4)
     y, channels = call.quantised_output(x.dtype), w.shape[0]
     if w.shape[3] != x.shape[3] or len(y.shape) != 4:
@@ -62,6 +64,7 @@ def transposed_convolution(call: Call) -> Value:
 
 @imports("FULLY_CONNECTED", types=QUANTISED, limits=(*_LIMITS, WEIGHT_FORMAT))
 def fully_connected(call: Call) -> Value:
+    """The weights may be computed at run time, except in int16 with a bias."""
     x, w = call.quantised(), call.input(1)
     y = call.quantised_output(x.dtype, INT16)
     if call.option("weightsFormat"):

@@ -40,6 +40,7 @@ def _gathered(call: Call, x: Operand, indices: Operand, axis: int, batch_axes: i
 
 @imports("GATHER", types=ANY_TYPE)
 def gather(call: Call) -> Value:
+    """Indices computed at run time need an Ethos-U85."""
     x, indices, batch_axes = call.input(0), call.input(1), call.option("batchDims")
     batch_axes += len(indices.shape) if batch_axes < 0 else 0
     return _gathered(call, x, indices, call.axis(call.option("axis"), len(x.shape)), batch_axes)
@@ -47,6 +48,7 @@ def gather(call: Call) -> Value:
 
 @imports("EMBEDDING_LOOKUP", types=ANY_TYPE, slot=1)
 def embedding(call: Call) -> Value:
+    """Indices computed at run time need an Ethos-U85."""
     x = call.input(1)
     return _gathered(call, x, call.input(0, 1), call.axis(0, len(x.shape)), 0)
 
@@ -62,6 +64,7 @@ def _addressed(call: Call, indices: Operand, shape: Shape) -> tuple[Shape, Array
 
 @imports("GATHER_ND", types=ANY_TYPE)
 def gather_points(call: Call) -> Value:
+    """Indices computed at run time need an Ethos-U85."""
     x, indices = call.input(0), call.input(1)
     sizes, strides = _addressed(call, indices, x.shape)
     shape = indices.shape[:-1] + x.shape[len(sizes) :]
@@ -77,7 +80,7 @@ def gather_points(call: Call) -> Value:
 
 @imports("SCATTER_ND", types=ANY_TYPE, slot=1, limits=(UNIQUE_INDICES,))
 def scatter(call: Call) -> Value:
-    """Each row of the result is one of the updates, or zeros."""
+    """The indices must be constants."""
     indices, updates, shape = call.input(0), call.input(1), call.output().shape
     sizes, strides = _addressed(call, indices, shape)
     rows = _within(call, call.data(0).reshape(-1, len(sizes)), sizes) @ strides
@@ -94,6 +97,7 @@ def scatter(call: Call) -> Value:
 
 @imports("DYNAMIC_UPDATE_SLICE", types=ANY_TYPE)
 def update_slice(call: Call) -> Value:
+    """The position must be a constant."""
     x = call.input(0).value
     patch, starts = call.input(1, len(x.shape)), call.integers(2, len(x.shape))
     call.require_type(patch, x.dtype)

@@ -72,6 +72,7 @@ def normalise(call: Call) -> Value:
 
 @imports("DIV", types=NUMBERS, limits=(SCALE_RATIO, ACTIVATION))
 def divide(call: Call) -> Value:
+    """A tiny quotient is 0, where TFLite shifts by more than 31 and gives any value."""
     a, b = operand_pair(call)
     if a.dtype == INT32:
         return stored_binary(call, BinaryKind.DIVIDE, a, b, INT32)

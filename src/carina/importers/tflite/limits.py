@@ -83,5 +83,3 @@ LSTM_FORM: Final = Limit(
     "layer normalisation need int8 and a cell scale of 2^-13 to 2^-9",
     "quantise with TFLite's converter",
 )
-
-GENERAL: Final = (FLOAT, FLOAT_EDGE, CUSTOM, NO_RULE, IGNORED, ELEMENT_TYPE, EMPTY, SPARSE, CONSTANT, ONE_SCALE, STATE)

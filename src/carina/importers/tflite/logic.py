@@ -24,6 +24,7 @@ _COMPARISONS: Final = {
 
 @imports(*_COMPARISONS, types=ANY_TYPE, limits=(SCALE_RATIO,))
 def compare(call: Call) -> Value:
+    """int16 follows LiteRT: TFLite Micro's GREATER is never true."""
     kind, swapped = _COMPARISONS[call.operator.kind]
     a, b = operand_pair(call)[:: -1 if swapped else 1]
     if a.dtype in BYTES or (a.dtype == INT16 and kind is BinaryKind.EQUAL and a.scale):

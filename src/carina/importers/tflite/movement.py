@@ -141,7 +141,7 @@ def split(call: Call) -> list[Value]:
 
 @imports("SPLIT_V", types=ANY_TYPE)
 def split_unevenly(call: Call) -> list[Value]:
-    """TFLite Micro goes by the results' shapes, not by the list of sizes."""
+    # TFLite Micro goes by the results' shapes, not by the list of sizes.
     x = call.input().value
     axis = call.axis(call.integers(2, 1)[0], len(x.shape))
     shapes = [call.output(slot).shape for slot in range(len(call.operator.outputs))]

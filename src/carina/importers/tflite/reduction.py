@@ -17,7 +17,7 @@ _EXTREMES: Final = {"REDUCE_MAX": Fold.MAX, "REDUCE_ANY": Fold.MAX, "REDUCE_MIN"
 
 @imports("AVERAGE_POOL_2D", "MAX_POOL_2D", types=QUANTISED, limits=(ACTIVATION,))
 def pool(call: Call) -> Value:
-    """TFLite pools the stored values, whatever the scales."""
+    """Pools the stored values, whatever the scales."""
     x, y = call.input(0, 4), call.output()
     call.require_type(y, x.dtype)
     window, sizes = window_of(call, x.shape, (call.option("filterHeight", 1), call.option("filterWidth", 1)))

@@ -58,7 +58,7 @@ def _wide_softmax(call: Call, x: Value, ratio: float) -> Value:
     top = value_range(INT16)[1]
     exponential, reciprocal = (
         tables.interpolated(tables.knots(function, F32(low), F32(high), F32(32768)))
-        for function, low, high in ((tables.in_single(np.exp), -10, 0), (lambda v: F32(1) / (F32(1) + v), 0, 1))
+        for function, low, high in ((tables.in_single("exp"), -10, 0), (lambda v: F32(1) / (F32(1) + v), 0, 1))
     )
     peak = call.reduce(Fold.MAX, x, [-1], INT16)
     distance = call.binary(BinaryKind.SUB, x, peak, INT16, Stage.of(INT16, scale_of(ratio / (10 / 65535)), top))

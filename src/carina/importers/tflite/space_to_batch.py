@@ -24,12 +24,12 @@ def _blocks(call: Call) -> tuple[Value, list[int], list[tuple[int, int]]]:
 
 
 def _padded(call: Call, source: Call, x: Value, margins: list[tuple[int, int]]) -> Value:
-    """With the zero point, as LiteRT does. TFLite Micro pads with whatever its arena held."""
     return padded(call, x, [(0, 0), *margins, (0, 0)], padding_value(source))
 
 
 @imports("SPACE_TO_BATCH_ND", types=ANY_TYPE)
 def space_to_batch(call: Call) -> Value:
+    """Pads with the zero point, as LiteRT does: TFLite Micro pads with whatever its arena held."""
     x, (rows, columns), margins = _blocks(call)
     x = _padded(call, call, x, margins)
     batch, height, width, depth = x.shape
@@ -39,6 +39,7 @@ def space_to_batch(call: Call) -> Value:
 
 @imports("BATCH_TO_SPACE_ND", types=ANY_TYPE)
 def batch_to_space(call: Call) -> Value:
+    """With a SPACE_TO_BATCH_ND and a convolution before it, it is one dilated convolution."""
     x, blocks, crops = _blocks(call)
     batch, (height, width, depth) = x.shape[0] // math.prod(blocks), x.shape[1:]
     shape = (batch, height * blocks[0], width * blocks[1], depth)

@@ -1,5 +1,6 @@
 """Imports one subgraph: each operator becomes nodes, a constant, or a Foreign."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Final
@@ -12,6 +13,7 @@ from carina.graph.evaluate import evaluate_op
 from carina.graph.ir import Foreign, Graph, Op, Origin, State, Value
 from carina.importers.tflite import limits
 from carina.importers.tflite.call import RULES, Call, Scope, describe
+from carina.importers.tflite.custom import result_shapes
 from carina.importers.tflite.islands import Islands
 from carina.importers.tflite.resources import KINDS as RESOURCE_KINDS
 from carina.importers.tflite.resources import Resources
@@ -185,6 +187,9 @@ class SubgraphImporter:
     def leave(self, call: Call, refusal: Refusal) -> Foreign:
         """Variables that only the CPU uses are its own, like the file's constants."""
         tensors, operator = self.subgraph.tensors, call.operator
+        for number, shape in zip(operator.outputs, result_shapes(call)):
+            if (declared := self.scope.value(number)).size < math.prod(shape):
+                self.scope.values[number] = replace(declared, shape=shape)
         hidden = {n for n in operator.inputs + operator.outputs if n < 0 or tensors[n].is_constant}
         variables = [n for n in operator.inputs + operator.outputs if n >= 0 and tensors[n].is_variable]
         self.last_users.update(dict.fromkeys(variables, len(self.nodes)))

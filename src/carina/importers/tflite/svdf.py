@@ -19,7 +19,7 @@ _FEATURES, _TIMES, _BIAS, _STATE = 1, 2, 3, 4
 
 @imports("SVDF", types=(INT8,), limits=(SCALE_RATIO,))
 def svdf(call: Call) -> Value:
-    """The state is private, so it is laid out as [batch, memory, rank, units]: the queue moves by whole rows."""
+    """The state may be int8 or int16. As in TFLite Micro, there is no activation, and a 32-bit sum may wrap."""
     x, features, times = call.quantised(0, 2), call.quantised(_FEATURES, 2), call.quantised(_TIMES, 2)
     y, rank = call.quantised_output(INT8), call.option("rank")
     (batch, depth), (filters, memory) = x.shape, times.shape
@@ -35,6 +35,7 @@ def svdf(call: Call) -> Value:
     newest = dense(call, x.value, x.zero, weights.reshape(filters, 1, 1, depth), no_bias, stage, state.dtype)
     if state.zero:  # TFLite Micro adds it after saturating, so it may wrap.
         newest = call.lookup(newest, (every_value(state.dtype) + state.zero).astype(state.dtype))
+    # The state is private, so it is laid out as [batch, memory, rank, units]: the queue moves by whole rows.
     older = (
         [call.slice(call.reshape(state.value, (batch, memory, rank, units)), 1, 1, memory - 1)] if memory > 1 else []
     )

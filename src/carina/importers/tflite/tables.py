@@ -1,6 +1,8 @@
 """TFLite's functions of one tensor, each as its value at every input."""
 
+import ctypes
 import math
+import sys
 from collections.abc import Callable
 from typing import Final
 
@@ -34,9 +36,15 @@ def stored(values: Array, dtype: DType) -> Array:
     return table
 
 
-def in_single(function: Function) -> Function:
-    """A correctly rounded float32 function, which NumPy's own are not."""
-    return lambda values: function(values.astype(np.float64)).astype(F32)
+def in_single(name: str) -> Function:
+    """The C library's float32 function, such as "exp". TFLite calls it, and its last bit is not NumPy's."""
+
+    def applied(values: Array) -> Array:
+        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+        function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((f"{name}f", library))
+        return np.array([function(value) for value in values.tolist()], F32)
+
+    return applied
 
 
 def reals_of(x: Operand) -> Array:

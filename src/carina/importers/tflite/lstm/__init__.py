@@ -11,6 +11,7 @@ from carina.numerics.types import INT8, INT16
 
 @imports("UNIDIRECTIONAL_SEQUENCE_LSTM", types=(INT8, INT16), limits=(LSTM_FORM, SCALE_RATIO))
 def lstm(call: Call) -> Value:
+    """With a coupled gate, peepholes, projection or layer normalisation it follows LiteRT, and is far slower."""
     cell: Cell = VariantCell(call) if is_variant(call) else PlainCell(call)
     hidden, memory = (call.reshape(state.value, (1, 1, cell.batch, -1)) for state in (cell.hidden, cell.memory))
     axis, outputs = 1 if cell.time_major else 2, []
