@@ -7,7 +7,7 @@ import numpy as np
 
 from carina.graph.build import GraphBuilder
 from carina.graph.ir import Op, Value
-from carina.graph.ops import Concat, Conv, Pad, Reshape, Slice, Take, Transpose
+from carina.graph.ops import Concat, Conv, Reshape, Slice, Take, Transpose
 from carina.numerics.types import Array
 from carina.numerics.window import POINT
 from carina.passes.editor import Editor

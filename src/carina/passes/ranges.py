@@ -23,10 +23,9 @@ class Ranges:
         self._bounds: dict[Value, Array] = {}
         self.sums: dict[Value, Array] = {}  # Of each convolution, bias included.
         for op in graph.nodes:
-            known = isinstance(op, Op) and op.result.shape and op.result.size and op.result.dtype.itemsize <= 2
-            if isinstance(op, Op) and known and all(x.size and x.shape and x.dtype.itemsize <= 2 for x in op.inputs):
-                if (bounds := self._result(op)) is not None:
-                    self._bounds[op.result] = bounds
+            narrow = all(x.size and x.shape and x.dtype.itemsize <= 2 for x in (*op.results, *op.inputs))
+            if isinstance(op, Op) and narrow and (bounds := self._result(op)) is not None:
+                self._bounds[op.result] = bounds
 
     def __getitem__(self, value: Value) -> Array:
         if value in self._bounds:
