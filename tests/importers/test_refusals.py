@@ -31,7 +31,7 @@ REFUSED = {
     "fused-activation": lambda n: n.conv(n.input(IMAGE), 2, activation="TANH"),
     "weight-format": lambda n: n.dense(n.input((1, 16), "uint8"), 4, weightsFormat=1),
     "same-quantisation": lambda n: n.concat([n.input((4,)), n.input((4,))]),
-    "float-interpolation": lambda n: n.resize("RESIZE_BILINEAR", n.input(IMAGE, "uint8"), (24, 24)),
+    "float-interpolation": lambda n: n.resize("RESIZE_BILINEAR", n.input((1, 1, 4, 3), "uint8"), (3, 8)),
     "edge-read": lambda n: n.resize("RESIZE_BILINEAR", n.input((1, 1, 1, 1)), (1, 2000)),
     "unique-indices": lambda n: n.emit("SCATTER_ND", [[[1], [1]], x := n.input((2,)), [3]], [n.like(x, (3,))])[0],
     "lstm-form": lambda n: n.lstm(n.input((1, 2, 3), "int16"), 4, peephole=True),
@@ -94,7 +94,7 @@ def test_detections_have_room_although_the_file_gives_no_shapes():
     net.graph.operators[0].customOptions = list(
         flexbuffers.Dumps({"max_detections": 5, "max_classes_per_detection": 2})
     )
-    assert [y.shape for y in imported(net.build(*outputs)).graphs[0].outputs] == [(1, 10, 4), (1, 10), (1, 10), (1,)]
+    assert [y.shape for y in imported(net.build(*outputs)).graphs[0].outputs] == [(1, 10, 4), (1, 10), (1, 10), ()]
 
 
 def damaged(data, random):

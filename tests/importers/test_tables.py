@@ -39,6 +39,14 @@ def test_function(kind, dtype, seeds):
         assert_imports_exactly(*function_case(kind, dtype, seed))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("alpha", [-0.25, -0.75, -1.5])
+def test_a_negative_slope_rounds_its_ties_as_tflite_does(alpha, dtype):
+    net = Net()
+    x = net.input((2 * half_range(dtype),), dtype)
+    assert_imports_exactly(net.build(net.unary("LEAKY_RELU", x, alpha=alpha, scale=x.scale)), every_input(x))
+
+
 @pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
 def test_squashing_is_exact_beside_a_tie(kind):
     for step in range(1, 120, 7):

@@ -57,14 +57,19 @@ def relu(call: Call) -> Value:
 @imports("LEAKY_RELU", types=QUANTISED, limits=(SCALE_RATIO,))
 def leaky_relu(call: Call) -> Value:
     x, y = ends(call)
-    above, below = (scale_of(product_ratio(x.scale, slope, y)) for slope in (1.0, call.option("alpha", 0.0)))
-    sign = -1 if below.multiplier < 0 else 1
-    below = below._replace(multiplier=abs(below.multiplier))
-    if x.dtype != INT16:
+    slope = call.option("alpha", 0.0)
+    above, below = (scale_of(product_ratio(x.scale, factor, y)) for factor in (1.0, abs(slope)))
+    if x.dtype != INT16 or slope < 0:
+        # A negative slope rounds as its magnitude does.
         centred = every_value(x.dtype) - x.zero
-        table = np.where(centred >= 0, apply_scale(centred, above), apply_scale(sign * centred, below))
-        return looked_up(call, x, stored(table + y.zero, y.dtype))
-    alpha = constant(np.full((1,) * len(x.value.shape), sign, INT16))
+        scaled = apply_scale(centred[centred < 0], below) * (-1 if slope < 0 else 1)
+        same = [below._replace(multiplier=below.multiplier - less) for less in range(2 * (x.dtype == INT16))]
+        same = [scale for scale in same if np.array_equal(apply_scale(-centred[centred < 0], scale), scaled)]
+        if not same:
+            table = np.append(scaled, apply_scale(centred[centred >= 0], above))
+            return looked_up(call, x, stored(table + y.zero, y.dtype))
+        below = same[0]
+    alpha = constant(np.full((1,) * len(x.value.shape), -1 if slope < 0 else 1, INT16))
     positive, negative = (Stage.of(INT16, scale, y.zero) for scale in (above, below))
     return like_output(call, call.add(Prelu, x.value.shape, INT16, x.value, alpha, x.zero, 0, positive, negative))
 

@@ -50,9 +50,11 @@ def resize_bilinear(call: Call) -> Value:
         _taps(*positions_of(call, x.shape[axis], shape[axis]), x.shape[axis]) for axis in (1, 2)
     )
     unit = row_unit * column_unit
-    if unit & unit - 1 == 0 and (x.dtype != UINT8 or unit <= 1 << 15):
+    steps = (_step(call, x.shape[axis], shape[axis]) for axis in (1, 2))
+    parts = math.prod(denominator // math.gcd(numerator, denominator) for numerator, denominator in steps)
+    if x.dtype != UINT8 or (unit <= 1 << 15 and parts.bit_count() == 1):
         scale = Scale(1, unit.bit_length() - 1, Rounding.NATURAL if x.dtype == UINT8 else Rounding.AWAY)
-    elif unit % 2 and unit * max(x.shape[1:3]) <= 1 << 12:
+    elif unit == 1 or (unit % 2 and unit * max(x.shape[1:3]) <= 1 << 12):
         # No result is a tie, and each is further from one than float32 errors can carry it.
         scale = Scale(round(2**30 / unit), 30, Rounding.NATURAL)
     else:
