@@ -33,6 +33,7 @@ class Value:
     name: str = ""
     data: Array | None = None  # A constant has data of this shape and type, and no operation defines it.
     tensor: int | None = None  # Its number in the source subgraph.
+    bounds: tuple[int, int] | None = None  # A promise that no element, even before saturating, lies outside these.
 
     @property
     def size(self) -> int:

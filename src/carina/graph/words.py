@@ -1,5 +1,6 @@
 """Fixed-point sequences written as expressions on int32 tensors. Each operator is one operation that every NPU has."""
 
+from dataclasses import replace
 from typing import TypeAlias
 
 from carina.graph.build import GraphBuilder, constant
@@ -107,6 +108,19 @@ class Word:
         """The sum along the last axis."""
         return self._made(self.builder.reduce(Fold.SUM, self.value, [-1], INT32))
 
+    def within(self, low: int, high: int) -> "Word":
+        """Promises the range of what was just computed, so that an NPU whose results wrap need not guard it."""
+        nodes = self.builder.nodes
+        if (
+            self.value.data is not None
+            or not nodes
+            or not isinstance(op := nodes[-1], Op)
+            or op.result is not self.value
+        ):
+            return self
+        nodes[-1] = replace(op, result=(value := replace(self.value, bounds=(low, high))))
+        return Word(self.builder, value)
+
     def reshaped(self, *shape: int) -> "Word":
         return Word(self.builder, self.builder.reshape(self.value, shape))
 
@@ -119,5 +133,7 @@ def inverse(half: Word, bits: int = 31) -> Word:
     estimate: Word = half.times(round(-8 / 17 * 2**bits), bits) + round(12 / 17 * 2**bits)
     for _ in range(3):
         error: Word = (1 << bits - 2) - half.times(estimate, bits)
+        if (bounds := half.value.bounds) and bounds[0] >= 1 << bits - 1:
+            error = error.within(-(1 << bits - 6), 1 << bits - 6)  # The first guess is within 1/17.
         estimate += estimate.times(error, bits) * 4
     return estimate

@@ -54,6 +54,8 @@ class KernelBuilder:
         self.steps: list[Step] = []
         self.places: dict[Value, Strided] = {}  # The elements in order, but not always in the Value's shape.
         self.readers: Counter[Value] = Counter()  # Among the operations that rewrites have made.
+        self.ranges: dict[Value, tuple[int, int]] = {}  # Of 32-bit Values, where results wrap.
+        self.wrapping: set[Value] = set()  # Those that need not saturate.
         self._made: dict[Hashable, Any] = {}
 
     @property
@@ -113,6 +115,16 @@ class KernelBuilder:
         """A view that a window can slide over: it runs forward, and its channels are adjacent."""
         x = self.view(value, shape)
         return x if has_adjacent_channels(x) and runs_forward(x) else self.gather(value, x.shape)
+
+    def image_in_order(self, value: Value, axes: Sequence[int]) -> Strided:
+        """The same, for a transposition of it."""
+        if value.data is not None:
+            return self.constant(value.data.transpose(axes))
+        x = permuted(self.view(value), axes)
+        if not (has_adjacent_channels(x) and runs_forward(x)):
+            source, x = x, self.allocate(x.shape, x.dtype)
+            self.copy(source, x)
+        return x
 
     def gather(self, value: Value, shape: Shape) -> Strided:
         """Makes the Value dense, for this reader and all later ones."""

@@ -14,7 +14,15 @@ from carina.lowering.builder import KernelBuilder
 from carina.lowering.forms import convolve, convolve_vectors
 from carina.lowering.orientation import allocate_image
 from carina.lowering.sliding import Filter, Sweep
-from carina.lowering.stages import check_type, hardware_scales, holds, magnitude, storing, through_int32
+from carina.lowering.stages import (
+    check_type,
+    hardware_scales,
+    holds,
+    magnitude,
+    storing,
+    storing_accumulators,
+    through_int32,
+)
 from carina.lowering.strided import (
     reshaped,
     sliced,
@@ -145,7 +153,8 @@ def _filter(op: Conv | TransposeConv, operation: Operation, builder: KernelBuild
     if largest_weight > capabilities.most_weight:
         raise limits.WEIGHT_RANGE.refusal(f"it has a weight of magnitude {largest_weight:,}")
     largest_bias = max(-1 - int(bias.min()), int(bias.max()))
-    if largest_bias >> (capabilities.bias_bits - 1):
+    always_wide = capabilities.native and x.dtype.itemsize == 2
+    if largest_bias >> ((capabilities.wide_bias_bits if always_wide else capabilities.bias_bits) - 1):
         raise limits.BIAS_RANGE.refusal(f"it has a bias of {int(bias[np.abs(bias).argmax()]):,}")
     weight_sum, reach = largest_weight * weights[0].size, magnitude(x.dtype, op.input_zero)
     if weight_sum > capabilities.most_weight_sum or (weight_sum * reach + largest_bias) >> 31:
@@ -157,11 +166,14 @@ def _filter(op: Conv | TransposeConv, operation: Operation, builder: KernelBuild
         bias, stage = bias - ((1 << stage.shifts) >> 1), replace(stage, rounding=Rounding.NATURAL)
     if op.result.dtype.itemsize == 4 and stage.zero and stage.is_unscaled and not (largest + abs(stage.zero)) >> 31:
         bias, stage = bias + stage.zero, Stage.of(op.result.dtype, clamp=(stage.low, stage.high))
-    stored, found = storing(stage, op.result.dtype), hardware_scales(stage, largest)
+    wide = always_wide or (x.dtype.itemsize == 2 and largest >> 31 != 0)
+    found = hardware_scales(stage, largest, capabilities.wide_multiplier_bits if wide else capabilities.multiplier_bits)
+    stored = storing(stage, op.result.dtype)
+    if stored is None and always_wide:
+        stored = storing_accumulators(stage, op.result.dtype, largest)
     if stored is None or found is None:
         return through_int32(op, builder.graph, largest)
     multipliers, shifts, rounding = found
-    wide = x.dtype.itemsize == 2 and largest >> 31 != 0
     arithmetic = stored._replace(input_zero=op.input_zero, rounding=rounding, wide_accumulators=wide)
     scales = builder.once(
         (bias.tobytes(), multipliers.tobytes(), shifts.tobytes()),

@@ -24,8 +24,23 @@ def kernels_of(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> li
 
 def _quickest(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Form]:
     copy = _simplified(copy)
-    source = copy.source
+    source, native = copy.source, builder.capabilities.native
+    if native:
+        from carina.lowering.native import moves, resizing  # Most compiles have no use for them.
+
+        if 0 not in source.strides and min(copy.target.strides, default=0) < 0:
+            steps = moves.reversal(copy, builder)
+            return (
+                [steps] if isinstance(steps, Form) else [x for step in steps for x in _quickest(step, builder, False)]
+            )
     forms = _repeating(copy, builder, gaps_are_written) if 0 in source.strides else _plain(copy, builder)
+    if native and 0 in source.strides:
+        resized = None if copy.arithmetic else resizing.repetition(copy, builder)
+        forms = min([[resized], forms], key=lambda forms: _cycles(forms, builder)) if resized else forms
+    elif native:
+        forms = min([forms, *moves.transpositions(copy, builder)], key=lambda forms: _cycles(forms, builder))
+    if native and min(copy.target.strides, default=0) < 0:
+        return forms
     item = source.dtype.itemsize
     adjacent = source.shape and source.strides[-1] == item and copy.target.strides[-1] == copy.target.dtype.itemsize
     if math.prod(source.shape) > _FEW_ELEMENTS and not (adjacent and source.shape[-1] * item >= _WIDE_RUN_BYTES):
@@ -80,13 +95,14 @@ def _plain(copy: Copy, builder: KernelBuilder) -> list[Form]:
 def _repeating(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Form]:
     """No input stride may be 0, so repeats come from upscaling, from a few copies, or from doubling what is done."""
     source, target = copy.source, copy.target
-    if (form := _upscaled(copy, builder)) is not None:
+    native = builder.capabilities.native
+    if not native and (form := _upscaled(copy, builder)) is not None:
         return [form]
     axis = source.strides.index(0)
     size = source.shape[axis]
     first = Copy(sliced(source, axis, range(1)), sliced(target, axis, range(1)), *copy[2:])
     forms = _quickest(first, builder, gaps_are_written)
-    if size <= _FEW_REPEATS and source.strides.count(0) == 1:
+    if size <= _FEW_REPEATS and source.strides.count(0) == 1 and not (native and min(target.strides) < 0):
         again = size, target.strides[axis], 0
         return [Form(kernel, Nest(nest.views, [again, *nest.loops])) for kernel, nest in forms]
     done = 1

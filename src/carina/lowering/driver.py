@@ -100,6 +100,10 @@ class _Lowering:
         steps = self._realised(forwarded)
         if self.refused:
             return Refused(self.refused)
+        if builder.capabilities.most_chain_members > 1:
+            from carina.lowering.native.chains import chained
+
+            steps = chained(steps, pinned, builder)
         tensors = {buffer: value for value, buffer in self.buffers.items()}
         probes = {
             value: place._replace(dtype=value.dtype) for value, place in probes.items() if value not in self.buffers
@@ -134,8 +138,16 @@ class _Lowering:
             raise limits.EMPTY.refusal("one of its inputs is empty")
         rule = RULES.get(type(op))
         try:
-            found = rule(op, builder) if rule else None
+            found = None
+            if builder.capabilities.native:
+                from carina.lowering.native import lower_natively  # Most compiles have no use for it.
+
+                found = lower_natively(op, builder)
+            if found is None and rule:
+                found = rule(op, builder)
         except Refusal as refusal:
+            if refusal.limit is not limits.WINDOW:
+                raise
             builder.graph.nodes = []
             try:
                 return expand(op, builder.graph)

@@ -48,19 +48,24 @@ def lower_binary(op: Binary, builder: KernelBuilder) -> Strided | Value | None:
         or not (unscaled or op.kind in _SUMS and builder.capabilities.scales_operands(op.a_scale, op.b_scale, source))
         or (op.kind in _SHIFTS and source != INT32)
     ):
-        return _with_common_operands(op, graph)
+        return with_common_operands(op, graph, INT32 if op.kind in _SHIFTS else INT16)
     if op.kind in _SHIFTS and (simpler := _simpler_shift(op, graph)) is not None:
         return simpler
 
     a, b = magnitude(source, op.a_zero), magnitude(source, op.b_zero)
     largest = a * b if op.kind is BinaryKind.MUL else a + b if unscaled else 1 << 31
-    arithmetic = scaling(op.stage, dtype, largest)
-    if arithmetic is None or not _has_scale(arithmetic, source, dtype, op.kind not in _EXTREMES + _SHIFTS):
+    arithmetic = scaling(op.stage, dtype, largest, 0, builder.capabilities.multiplier_bits)
+    any_scale = builder.capabilities.native and (op.kind in _SUMS or (op.kind is BinaryKind.MUL and source != INT32))
+    if arithmetic is None or not (
+        any_scale or _has_scale(arithmetic, source, dtype, op.kind not in _EXTREMES + _SHIFTS)
+    ):
         return _with_folded_multiplier(op, graph) or through_int32(op, graph)
     if op.kind is BinaryKind.SHIFT_LEFT and dtype != INT32:
         return _then_stored(op, graph)
     arithmetic = arithmetic._replace(input_zero=op.a_zero, input2_zero=op.b_zero)
-    if not unscaled:
+    if not unscaled and builder.capabilities.native:
+        arithmetic = arithmetic._replace(a_scale=op.a_scale, b_scale=op.b_scale)
+    elif not unscaled:
         arithmetic = _with_operand_scales(arithmetic, op, source)
     return emit_binary(builder, _OPERATIONS[op.kind], op.a, op.b, op.result, arithmetic)
 
@@ -73,7 +78,9 @@ def lower_unary(op: Unary, builder: KernelBuilder) -> Strided | Value | None:
     counts = op.kind is UnaryKind.CLZ
     if not holds(x.dtype, op.input_zero) or (counts and x.dtype != INT32):
         return graph.add(Unary, x.shape, dtype, op.kind, widened(graph, x, op.input_zero), 0, op.stage)
-    arithmetic = scaling(op.stage, dtype, magnitude(x.dtype, op.input_zero), op.input_zero)
+    arithmetic = scaling(
+        op.stage, dtype, magnitude(x.dtype, op.input_zero), op.input_zero, builder.capabilities.multiplier_bits
+    )
     if arithmetic is None or not _has_scale(arithmetic, x.dtype, dtype, not counts):
         return through_int32(op, graph)
     if counts and dtype != INT32:
@@ -92,7 +99,9 @@ def lower_prelu(op: Prelu, builder: KernelBuilder) -> Strided | None:
         return None
     slope = scale._replace(multiplier=scale.multiplier * (int(alpha.flat[0]) - op.alpha_zero))
     stage = Stage.of(INT16, slope, negative.zero, (negative.low, negative.high))
-    arithmetic = scaling(stage, INT16, 1 << 16, op.input_zero)
+    arithmetic = scaling(stage, INT16, 1 << 16, op.input_zero, builder.capabilities.multiplier_bits)
+    if not builder.capabilities.takes_output_zero(INT16, negative.zero):
+        return None
     return arithmetic and emit_unary(builder, Operation.LEAKY_RELU, op.input, INT16, arithmetic)
 
 
@@ -127,11 +136,10 @@ def _as_clamp(op: Binary, graph: GraphBuilder) -> Value | None:
     return None
 
 
-def _with_common_operands(op: Binary, graph: GraphBuilder) -> Value:
+def with_common_operands(op: Binary, graph: GraphBuilder, dtype: DType = INT16) -> Value:
     """Brings both operands, scaled and less their zero points, to the narrower of the types that holds them."""
     operands = (op.a, op.a_zero, op.a_scale), (op.b, op.b_zero, op.b_scale)
     least, most = value_range(INT16)
-    dtype = INT32 if op.kind in _SHIFTS else INT16
     for x, zero, scale in operands:
         ends = value_range(x.dtype) if x.data is None else (int(x.data.min()), int(x.data.max()))
         if not all(least <= end <= most for end in apply_scale(np.array(ends) - zero, scale).tolist()):

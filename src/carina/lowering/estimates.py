@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 from carina.kernels.ir import Buffer, Kernel, Kernels, View
-from carina.program.commands import BRICK_CHANNELS, CONSTANTS, SCRATCH, Block, FeatureMap, Job, Layout, Span
+from carina.program.commands import BRICK_CHANNELS, CONSTANTS, SCRATCH, Block, FeatureMap, Follower, Job, Layout, Span
 from carina.schedule.jobs import SCALE_RECORD_BYTES, sram_region
 from carina.schedule.views import Place, feature_map, suits_bricks
 from carina.targets.family import Target
@@ -46,6 +46,11 @@ class Estimator:
             kernel.upscale,
             weights,
             scales,
+            followers=tuple(
+                Follower(*link[:3], link.input2 and self._map(link.input2, False)) for link in kernel.followers
+            ),
+            move=kernel.move,
+            resize=kernel.resize,
         )
         if job not in self._known:
             self._known[job] = self._npu.best_block(job, self._system)[1].cycles + KERNEL_CYCLES

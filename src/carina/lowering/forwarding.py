@@ -93,7 +93,7 @@ class Forwarder:
             return
         changed: dict[int, Step] = {}
         for user in (self._writers[old] | self._readers[old]) - {index}:
-            if (found := _relocated(self._steps[user], old, relocation)) is None:
+            if (found := _relocated(self._steps[user], old, relocation, self._builder)) is None:
                 return
             changed[user] = found
         self._steps.update(changed)
@@ -106,7 +106,7 @@ class Forwarder:
                 self._probes[new].append((value, moved))
 
 
-def _relocated(step: Step, old: Buffer, relocation: Relocation) -> Step | None:
+def _relocated(step: Step, old: Buffer, relocation: Relocation, builder: KernelBuilder) -> Step | None:
     if isinstance(step, Copy):
         source, target = step.source, step.target
         if source.buffer is old:
@@ -122,7 +122,7 @@ def _relocated(step: Step, old: Buffer, relocation: Relocation) -> Step | None:
     views = {}
     for name, view in (("output", step.output), ("input", step.input), ("input2", step.input2)):
         if view is not None and view.buffer is old:
-            if (moved := relocation.view(view, name == "output")) is None:
+            if (moved := relocation.view(view, name == "output" and not builder.capabilities.native)) is None:
                 return None
             views[name] = moved
     return replace(step, **views)  # type: ignore[arg-type]

@@ -8,16 +8,17 @@ import numpy as np
 
 from carina.kernels.ir import Buffer, Kernel, Strided
 from carina.lowering.builder import KernelBuilder
-from carina.lowering.stages import holds
 from carina.lowering.steps import Copy
 from carina.lowering.strided import as_strided, as_view
 from carina.lowering.tables import with_table
 from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import UNIT, Scale, Stage
 from carina.numerics.types import INT16, INT64, Array, DType, round_up, value_range
-from carina.program.arithmetic import ELEMENTWISE, Activation, Arithmetic, Operation
+from carina.program.arithmetic import ELEMENTWISE, INDEXING, RESIZING, Activation, Arithmetic, Operation
 
 _LEAST_TABLE_ELEMENTS: Final = 1024  # For fewer, fetching a table takes longer than a pass of its own.
+_KEEP_THE_TYPE: Final = Operation.MAX_POOL, Operation.MIN_POOL
+_END_AS_THEY_ARE: Final = RESIZING | INDEXING | {Operation.ARGMAX}
 
 
 def retyped(x: Strided, buffer: Buffer) -> Strided:
@@ -35,13 +36,15 @@ def fused(producer: Kernel | Copy, copy: Copy, buffer: Buffer, builder: KernelBu
         if producer.arithmetic is None:
             source = producer.source._replace(dtype=old)
             return Copy(source, retyped(producer.target, buffer), producer.origin, copy.arithmetic, copy.table)
-        found = _composed(producer.arithmetic, producer.table, copy, True)
+        found = _composed(producer.arithmetic, producer.table, copy, True, builder)
         return found and Copy(producer.source, retyped(producer.target, buffer), producer.origin, *found)
     old, operation = producer.output.dtype, producer.operation
-    if old != copy.source.dtype or (operation is Operation.MAX_POOL and buffer.dtype != old):
+    if old != copy.source.dtype or (operation in _KEEP_THE_TYPE and buffer.dtype != old):
+        return None
+    if producer.arithmetic.wrap or operation in _END_AS_THEY_ARE:
         return None
     tabulates = operation in builder.capabilities.table_operations and _table_pays(producer, copy, builder)
-    if (found := _composed(producer.arithmetic, producer.table, copy, tabulates)) is None:
+    if (found := _composed(producer.arithmetic, producer.table, copy, tabulates, builder)) is None:
         return None
     if buffer.dtype.itemsize == 4 and operation in ELEMENTWISE and producer.arithmetic.multiplier != 1:
         return None
@@ -66,14 +69,14 @@ def _table_pays(producer: Kernel, copy: Copy, builder: KernelBuilder) -> bool:
 
 
 def _composed(
-    first: Arithmetic, table: bytes | None, copy: Copy, tabulates: bool
+    first: Arithmetic, table: bytes | None, copy: Copy, tabulates: bool, builder: KernelBuilder
 ) -> tuple[Arithmetic, bytes | None] | None:
     then, middle, dtype = copy.arithmetic, copy.source.dtype, copy.target.dtype
     assert then is not None
     unscaled = (then.multiplier, then.shift) == (1, 0)
     if first.activation is Activation.NONE and then.activation is Activation.NONE and unscaled:
         change = then.output_zero - then.input_zero
-        if dtype.itemsize <= 2 and holds(dtype, first.output_zero + change):
+        if dtype.itemsize <= 2 and builder.capabilities.takes_output_zero(dtype, first.output_zero + change):
             low, high = (min(max(end + change, then.low), then.high) for end in (first.low, first.high))
             return first._replace(low=low, high=high, output_zero=first.output_zero + change), None
     if not tabulates:

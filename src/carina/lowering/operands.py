@@ -36,7 +36,12 @@ def emit_binary(
         a, b = b, a
         zeros = {"input_zero": arithmetic.input2_zero, "input2_zero": arithmetic.input_zero}
         arithmetic = arithmetic._replace(swap=True, **zeros)  # type: ignore[arg-type]
-    if b.data is not None and b.dtype.itemsize <= 2 and _is_uniform(b.data) and a.size == result.size:
+    if (
+        b.data is not None
+        and (b.dtype.itemsize <= 2 or builder.capabilities.native)
+        and _is_uniform(b.data)
+        and a.size == result.size
+    ):
         return emit_unary(builder, operation, a, result.dtype, arithmetic._replace(scalar=int(b.data.flat[0])))
     shape = result.shape
     first = broadcast(builder.view(a), shape)

@@ -18,7 +18,12 @@ from carina.numerics.types import INT16, INT64
 from carina.numerics.window import Window
 from carina.program.arithmetic import Operation
 
-_OPERATIONS = {Fold.MAX: Operation.MAX_POOL, Fold.SUM: Operation.SUM_POOL, Fold.AVERAGE: Operation.AVERAGE_POOL}
+_OPERATIONS = {
+    Fold.MAX: Operation.MAX_POOL,
+    Fold.MIN: Operation.MIN_POOL,
+    Fold.SUM: Operation.SUM_POOL,
+    Fold.AVERAGE: Operation.AVERAGE_POOL,
+}
 _MOST_AVERAGED = 1 << 30  # While the sum stays below this, the multiplier that stands for the division is exact.
 _PASS_TAPS = 8  # Reading and writing an element take about as long as this many taps,
 _KERNEL_TAPS = 8192  # and starting a kernel as this many.
@@ -27,7 +32,7 @@ _KERNEL_TAPS = 8192  # and starting a kernel as this many.
 def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
     x, zero, fold, window, dtype, graph = op.input, op.input_zero, op.fold, op.window, op.result.dtype, builder.graph
     check_type(x.dtype)
-    if fold is Fold.MIN or x.dtype.itemsize > 2 or not holds(x.dtype, zero):
+    if (fold is Fold.MIN and not builder.capabilities.native) or x.dtype.itemsize > 2 or not holds(x.dtype, zero):
         return None
     (height, *_), (width, *_) = window
     is_padded = window.is_padded
@@ -54,14 +59,14 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
             Stage.of(x.dtype),
         )
         return graph.add(Pool, op.result.shape, dtype, across, zero, fold, Window(rows=window.rows), op.stage)
-    arithmetic = scaling(op.stage, dtype, largest, zero)
+    arithmetic = scaling(op.stage, dtype, largest, zero, builder.capabilities.multiplier_bits)
     if fold is Fold.SUM:
         if arithmetic is None:
             return through_int32(op, graph, largest)
     elif (
         arithmetic is None
         or (arithmetic.multiplier, arithmetic.shift) != (1, 0)
-        or (fold is Fold.MAX and stored_type(dtype) != stored_type(x.dtype))
+        or (fold is not Fold.AVERAGE and stored_type(dtype) != stored_type(x.dtype))
     ):
         folded = Value(op.result.shape, x.dtype)
         graph.nodes.append(replace(op, result=folded, stage=Stage.of(x.dtype, zero=zero)))
@@ -103,7 +108,7 @@ def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:
     largest = (1 << 31) - 1 if x.dtype.itemsize == 4 else magnitude(x.dtype, zero) * count
     if largest > 1 << 31:
         return None
-    if (arithmetic := scaling(op.stage, dtype, largest, zero)) is None:
+    if (arithmetic := scaling(op.stage, dtype, largest, zero, builder.capabilities.multiplier_bits)) is None:
         return through_int32(op, graph, largest)
     source = builder.image(x, (*x.shape[:first], count))
     target = builder.allocate((*x.shape[:first], 1), dtype, source)

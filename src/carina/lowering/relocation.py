@@ -56,9 +56,9 @@ class Relocation(NamedTuple):
         offset = self.offset + sum(value * digit[2] for value, digit in zip(start, digits))
         return Strided(self.target, x.shape, x.dtype, offset, tuple(strides))
 
-    def view(self, view: View, written: bool) -> View | None:
+    def view(self, view: View, may_reverse: bool) -> View | None:
         x = self.strided(as_strided(view))
-        return as_view(x) if x and has_adjacent_channels(x) and (written or runs_forward(x)) else None
+        return as_view(x) if x and has_adjacent_channels(x) and (may_reverse or runs_forward(x)) else None
 
     def splitting(self, x: Strided, other: Strided) -> tuple[Strided, Strided] | None:
         """For one side of a Copy, which may take more axes: `x` moved, and `other` in the same new shape."""

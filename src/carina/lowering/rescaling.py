@@ -52,7 +52,7 @@ def lower_rescale(op: Rescale, builder: KernelBuilder) -> Strided | Value:
         image = graph.reshape(x, (1, 1, -1, channels))
         ones, bias = np.ones((channels, 1, 1, 1), INT16), np.zeros(channels, INT64)
         return graph.add(Conv, image.shape, dtype, image, zero, ones, bias, POINT, channels, stage)
-    if (arithmetic := scaling(stage, dtype, largest, zero)) is not None:
+    if (arithmetic := scaling(stage, dtype, largest, zero, builder.capabilities.multiplier_bits)) is not None:
         return builder.mapped(x, dtype, arithmetic)
     if x.dtype.itemsize == 1 and dtype.itemsize <= 4:
         from carina.numerics.fixed_point import apply_stage

@@ -54,9 +54,9 @@ def _with_buffers(kernels: Kernels, changed: dict[Buffer, Buffer]) -> Kernels:
             return HostCall(step.node, tuple(map(new, step.inputs)), tuple(map(new, step.outputs)))
         if not any(view.buffer in changed for view in (step.output, *step.inputs)):
             return step
-        return replace(
-            step, input=moved(step.input), output=moved(step.output), input2=step.input2 and moved(step.input2)
-        )
+        followers = tuple(link._replace(input2=link.input2 and moved(link.input2)) for link in step.followers)
+        second = step.input2 and moved(step.input2)
+        return replace(step, input=moved(step.input), output=moved(step.output), input2=second, followers=followers)
 
     return Kernels(
         tuple(map(updated, kernels.steps)),

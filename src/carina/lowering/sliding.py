@@ -155,7 +155,8 @@ def _padding_written(builder: KernelBuilder, sweep: Sweep) -> Sweep:
     what, source, target, window = sweep
     if what.operation is Operation.AVERAGE_POOL and window.is_padded:
         raise limits.WINDOW.refusal("some of its windows hold nothing but padding")
-    value = value_range(source.dtype)[0] if what.operation is Operation.MAX_POOL else what.arithmetic.input_zero
+    never_wins = dict(zip((Operation.MAX_POOL, Operation.MIN_POOL), value_range(source.dtype)))
+    value = never_wins.get(what.operation, what.arithmetic.input_zero)
     source, window = with_padding(builder, source, target.shape, window, value)
     return Sweep(what, source, target, window)
 

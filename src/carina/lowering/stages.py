@@ -56,15 +56,15 @@ def hardware_scale(scale: Scale, largest: int, multiplier_bits: int = 32) -> Sca
     return Scale(multiplier, shift, rounding) if multiplier >> multiplier_bits == 0 and shift <= _MOST_SHIFT else None
 
 
-def hardware_scales(stage: Stage, largest: int) -> tuple[Array, Array, Rounding] | None:
+def hardware_scales(stage: Stage, largest: int, multiplier_bits: int = 32) -> tuple[Array, Array, Rounding] | None:
     """The same for each channel. They must agree in their rounding."""
     multipliers, shifts = stage.multipliers, stage.shifts
     to_nearest = stage.rounding in (Rounding.DOUBLE, Rounding.NATURAL)
-    if to_nearest and not ((multipliers >> 32) | (shifts >> 6)).any():
+    if to_nearest and not ((multipliers >> multiplier_bits) | (shifts >> 6)).any():
         return multipliers, shifts, stage.rounding
     found = []
     for multiplier, shift in zip(multipliers.tolist(), shifts.tolist()):
-        if (scale := hardware_scale(Scale(multiplier, shift, stage.rounding), largest)) is None:
+        if (scale := hardware_scale(Scale(multiplier, shift, stage.rounding), largest, multiplier_bits)) is None:
             return None
         found.append(scale)
     roundings = {scale.rounding for scale in found if scale.shift > 31} or {Rounding.NATURAL}
@@ -85,10 +85,16 @@ def storing(stage: Stage, dtype: DType) -> Arithmetic | None:
     return Arithmetic(low, high, output_zero=stage.zero)
 
 
-def scaling(stage: Stage, dtype: DType, largest: int, input_zero: int = 0) -> Arithmetic | None:
+def storing_accumulators(stage: Stage, dtype: DType, largest: int) -> Arithmetic | None:
+    """For an NPU that can store wide accumulators as they are, if that is all that the stage does."""
+    whole = dtype == INT64 and stage.is_unscaled and not stage.zero and stage.low <= -largest and largest <= stage.high
+    return Arithmetic(*value_range(INT64)) if whole else None
+
+
+def scaling(stage: Stage, dtype: DType, largest: int, input_zero: int, multiplier_bits: int) -> Arithmetic | None:
     """All of a stage that has one scale."""
     stored, scale = storing(stage, dtype), stage.uniform
-    if stored is None or scale is None or (found := hardware_scale(scale, largest)) is None:
+    if stored is None or scale is None or (found := hardware_scale(scale, largest, multiplier_bits)) is None:
         return None
     return Arithmetic(stored.low, stored.high, input_zero, stored.output_zero, *found[:3])
 
@@ -103,13 +109,20 @@ def through_int32(op: Any, graph: GraphBuilder, largest: int = 0) -> Value:
             raise limits.ACCUMULATOR.refusal(f"its sum can reach {largest:,}")
         first = Stage(stage.multipliers, stage.shifts, stage.rounding, 0, *INT32_RANGE)
         rest = Stage.of(dtype, zero=stage.zero, clamp=(stage.low, stage.high))
-    elif largest >> 31:
+    elif largest >> 31 and not _saturates_from_32_bits(stage):
         raise limits.ACCUMULATOR.refusal(f"its sum can reach {largest:,}")
     else:
         first, rest = Stage.of(INT32), stage
     wide = Value(op.result.shape, INT32)
     graph.nodes.append(replace(op, result=wide, stage=first))
     return graph.rescale(wide, dtype, rest)
+
+
+def _saturates_from_32_bits(stage: Stage) -> bool:
+    """Whether the result is at its clamp for every sum that 32 bits cannot hold."""
+    reach = max(stage.high - stage.zero, stage.zero - stage.low) + 1
+    scales = zip(stage.multipliers.tolist(), stage.shifts.tolist())
+    return all(not multiplier or abs(multiplier) * INT32_RANGE[1] >> shift > reach for multiplier, shift in scales)
 
 
 def widened(graph: GraphBuilder, x: Value, zero: int) -> Value:

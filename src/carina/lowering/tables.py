@@ -43,11 +43,13 @@ def lower_lookup(op: Lookup, builder: KernelBuilder) -> Strided | Value | None:
 
 def lower_squash(op: Squash, builder: KernelBuilder) -> Strided | None:
     check_type(op.input.dtype, 2)
-    if (scale := hardware_scale(op.scale, 1 << 15)) is None:
+    if (scale := hardware_scale(op.scale, 1 << 15, builder.capabilities.multiplier_bits)) is None:
         return None
     activation = Activation.TANH if op.tanh else Activation.SIGMOID
     arithmetic = Arithmetic(*value_range(INT16), 0, 0, scale.multiplier, scale.shift, scale.rounding)
-    return builder.mapped(op.input, INT16, arithmetic._replace(activation=activation))
+    make_table = builder.capabilities.squash_table
+    table = make_table(op.tanh) if make_table else None
+    return builder.mapped(op.input, INT16, arithmetic._replace(activation=activation), table)
 
 
 def with_table(arithmetic: Arithmetic, dtype: DType, entries: Array) -> tuple[Arithmetic, bytes]:

@@ -47,6 +47,7 @@ def selections(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> It
     if arithmetic and (
         arithmetic.activation in (Activation.TANH, Activation.SIGMOID)
         or (source.dtype == INT16 and arithmetic.input_zero)
+        or (source.dtype == INT16 and arithmetic.multiplier >> builder.capabilities.wide_multiplier_bits)
     ):
         return
     # Each way to end the target's run: after so many whole axes, and so many steps of the next.
@@ -140,7 +141,8 @@ def _form(copy: Copy, nest: Nest, window: Window, weights: Array, builder: Kerne
     arithmetic = copy.arithmetic or Arithmetic(*value_range(copy.target.dtype))
     scales = builder.uniform_scales(len(weights), arithmetic.multiplier, arithmetic.shift)
     output, source = nest.views
-    arithmetic = arithmetic._replace(multiplier=1, shift=0)
+    wide = builder.capabilities.native and source.dtype == INT16
+    arithmetic = arithmetic._replace(multiplier=1, shift=0, wide_accumulators=wide)
     kernel = Kernel(
         Operation.CONV,
         source,

@@ -44,6 +44,10 @@ class Operation(Enum):
     XOR = auto()
     NOT = auto()
     AND_NOT = auto()  # A & ~B
+    # These two end as transfers. The indexed map is [1, entries, run], the other [1, count, run], and the second
+    # input holds the int32 indices, [1, 1, count].
+    GATHER = auto()
+    SCATTER = auto()
 
 
 WEIGHTED: Final = frozenset({Operation.CONV, Operation.DEPTHWISE})
@@ -52,7 +56,8 @@ POOLING: Final = frozenset(
 )
 SUMS_CHANNELS: Final = frozenset({Operation.CONV, Operation.REDUCE_SUM, Operation.MATMUL})
 RESIZING: Final = frozenset({Operation.RESIZE_NEAREST, Operation.RESIZE_BILINEAR})
-ELEMENTWISE: Final = frozenset(Operation) - WEIGHTED - POOLING - SUMS_CHANNELS - RESIZING
+INDEXING: Final = frozenset({Operation.GATHER, Operation.SCATTER})
+ELEMENTWISE: Final = frozenset(Operation) - WEIGHTED - POOLING - SUMS_CHANNELS - RESIZING - INDEXING
 UNARY: Final = frozenset({Operation.LEAKY_RELU, Operation.ABS, Operation.CLZ, Operation.NOT})
 
 

@@ -36,7 +36,7 @@ def expand_softmax(op: Softmax, builder: GraphBuilder) -> Value:
     total = Word(builder, combine(builder, BinaryKind.ADD, sums)).reshaped(-1)
 
     power = 1 << total.leading_zeros()
-    estimate = inverse(total.times(power, 1))
+    estimate = inverse(total.times(power, 1).within(1 << 30, _INT32_MAX))
     last_shift, product_shift = _SUM_INTEGER_BITS + 31 - 8 * dtype.itemsize, 30
     if _saturation_shows(op.exponentials, last_shift):
         estimate, product_shift = estimate + estimate, 31

@@ -5,12 +5,14 @@ from typing import Final
 from carina.kernels.capabilities import Capabilities
 from carina.numerics.scaling import Scale
 from carina.numerics.types import DType
-from carina.program.arithmetic import RESIZING, Operation
-from carina.targets.u85.scales import operand_fields
+from carina.program.arithmetic import INDEXING, RESIZING, Operation
+from carina.targets.u85.scales import MULTIPLIER_BITS, operand_fields
+from carina.targets.u85.tables import squash_table
 
 ADDRESS_BITS: Final = 40
 MOST_CHAIN_MEMBERS: Final = 4
 MOST_CHAIN_INPUTS: Final = 3  # Those that come from memory.
+_NO_TABLE: Final = frozenset(Operation[name] for name in ("ARGMAX", "LOAD", "MATMUL", "MIN_POOL", "AVERAGE_POOL"))
 
 # By the MACs of the configuration. An operation chooses one, and the register names only its rows and columns.
 MICROBLOCKS: Final = {
@@ -25,7 +27,8 @@ MICROBLOCKS: Final = {
 def scales_operands(a: Scale, b: Scale, dtype: DType) -> bool:
     if dtype.itemsize == 4:
         return a.whole_factor == b.whole_factor == 1
-    return operand_fields(a) is not None and operand_fields(b) is not None
+    fits = all(scale.multiplier << scale.lift <= 1 << (scale.shift + 31 - 8 * dtype.itemsize) for scale in (a, b))
+    return fits and operand_fields(a) is not None and operand_fields(b) is not None
 
 
 def capabilities_of(macs: int) -> Capabilities:
@@ -44,6 +47,13 @@ def capabilities_of(macs: int) -> Capabilities:
         most_weight_sum=127 << 16,
         bias_bits=32,
         wide_accumulator_bits=48,
-        table_operations=frozenset(Operation) - RESIZING - {Operation.ARGMAX},
+        table_operations=frozenset(Operation) - RESIZING - INDEXING - _NO_TABLE,
         scales_operands=scales_operands,
+        multiplier_bits=MULTIPLIER_BITS,
+        wide_multiplier_bits=15,
+        wide_bias_bits=48,
+        native=True,
+        most_chain_members=MOST_CHAIN_MEMBERS,
+        most_chain_inputs=MOST_CHAIN_INPUTS,
+        squash_table=squash_table,
     )

@@ -1,0 +1,5 @@
+def lower_gather(op, builder):
+    return None
+
+
+lower_scatter = lower_gather
