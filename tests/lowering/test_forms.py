@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from carina.graph.build import constant
 from carina.graph.ir import Value
-from carina.graph.ops import Binary, BinaryKind, Prelu, TransposeConv
+from carina.graph.ops import Binary, BinaryKind, Fold, Pad, Prelu, TransposeConv
 from carina.lowering.tables import interpolated_table
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT8, INT16, INT64
@@ -55,7 +56,7 @@ def test_a_long_vector_to_few_outputs_is_taken_in_halves():
     result = net.conv(net.input((1, 1, 1, 4000)), 4)
     net.nodes[-1] = replace(net.nodes[-1], stage=net.stage(INT8, 1e-4))
     product, total, _ = assert_lowers_exactly(net.graph(result)).steps
-    assert (product.output.shape, total.operation) == ((2, 1, 8), Operation.ADD)
+    assert (len(product.weights), product.weights.size, total.operation) == (8, 16000, Operation.ADD)
 
 
 @pytest.mark.parametrize(("accelerator", "shape"), [("ethos-u55-128", (5, 26)), ("ethos-u55-256", (26, 5))])
@@ -69,6 +70,66 @@ def test_an_odd_width_becomes_the_height_where_microblocks_are_flat(accelerator,
 def test_a_column_becomes_a_row():
     (kernel,) = convolved((1, 40, 1, 32), 32, SAME)
     assert kernel.output.shape == (1, 40, 32)
+
+
+def test_a_batch_of_columns_is_one_image():
+    (kernel,) = convolved((5, 40, 1, 32), 32, SAME)
+    assert kernel.output.shape == (5, 40, 32)
+
+
+def test_a_depthwise_row_is_taken_as_two():
+    (kernel,) = convolved((1, 1, 520, 32), 32, Axis(), Axis(9), groups=32)
+    assert kernel.output.shape == (2, 256, 32)
+
+
+def test_pixels_of_16_channels_are_split_in_two():
+    (kernel,) = convolved((1, 32, 32, 16), 32, SAME, SAME)
+    assert kernel.weights.shape == (32, 3, 6, 8)
+
+
+def test_a_large_max_pool_goes_one_axis_at_a_time():
+    net, wide = Sketch(), Axis(9, 1, 1, 4, 4)
+    kernels = assert_lowers_exactly(net.graph(net.pool(net.input((1, 13, 13, 32)), Fold.MAX, Window(wide, wide))))
+    assert [kernel.window for kernel in kernels.steps] == [Window(columns=wide), Window(rows=wide)]
+
+
+@pytest.mark.parametrize("operand", ["constant", "each pixel"])
+def test_elementwise_work_on_three_channels_fills_the_lanes(operand):
+    net = Sketch()
+    other = constant(net.data(3)) if operand == "constant" else net.input((1, 32, 32, 1))
+    product = net.binary(BinaryKind.MUL, net.input((1, 32, 32, 3)), other, INT8, net.stage(INT8, 0.01))
+    assert assert_lowers_exactly(net.graph(product)).steps[-1].output.shape[2] % 8 == 0
+
+
+def test_a_sum_over_a_transposed_axis_needs_no_copy():
+    net = Sketch()
+    total = net.reduce(Fold.SUM, net.transpose(net.input((32, 40)), (1, 0)), [0], INT16)
+    assert [kernel.operation for kernel in assert_lowers_exactly(net.graph(total)).steps] == [Operation.REDUCE_SUM]
+
+
+@pytest.mark.parametrize("dtype", [INT8, INT16])
+def test_a_thin_frame_is_one_kernel_if_memory_comes_first(dtype):
+    net = Sketch()
+    framed = net.add(Pad, (1, 11, 9, 16), dtype, net.input((1, 8, 8, 16), dtype), (0, 2, 0, 0), -5 * (dtype == INT8))
+    assert len(assert_lowers_exactly(net.graph(framed), smallest=True).steps) == 1
+
+
+@pytest.mark.parametrize("window", [Window(), Window(SAME, SAME)])
+def test_a_16_bit_zero_point_moves_into_the_bias(window):
+    net = Sketch()
+    result = net.conv(net.input((1, 6, 6, 8), INT16), 8, window)
+    net.nodes[-1] = replace(net.nodes[-1], input_zero=-1234)
+    assert assert_lowers_exactly(net.graph(result)).steps[-1].arithmetic.input_zero == 0
+
+
+@pytest.mark.parametrize("rounding", list(Rounding))
+def test_a_convolution_can_round_in_every_way(rounding):
+    net = Sketch()
+    result = net.conv(net.input((1, 16, 16, 1)), 8, dtype=INT16)
+    stage = Stage(np.ones(8, INT64), np.arange(8), rounding, 0, -32768, 32767)
+    net.nodes[-1] = replace(net.nodes[-1], stage=stage)
+    kernels = assert_lowers_exactly(net.graph(result))
+    assert (len(kernels.steps) == 1) == (rounding is not Rounding.TRUNCATE)
 
 
 def test_a_batch_of_vectors_becomes_a_patch():

@@ -28,7 +28,7 @@ def rescaled(dtype, scale, result=INT8):
 
 def batched(count):
     net = Sketch()
-    return net.graph(net.pool(net.input((count, 2, 1, 1)), Fold.MAX, Window(Axis(3, 1, 1, 1, 1))))
+    return net.graph(net.pool(net.input((count, 2, 2, 1)), Fold.MAX, Window(Axis(3, 1, 1, 1, 1))))
 
 
 def summed(size):

@@ -14,11 +14,14 @@ _LEAST_GAIN: Final = 1.05
 
 
 def is_turned(x: Strided, source: Strided, capabilities: Capabilities) -> bool:
-    """Whether the columns of `x` should be rows: they are in memory, or one column would half fill the microblocks."""
+    """Whether the columns of `x` should be its rows, as they are in memory.
+
+    A single column is better as a row too: that fills the microblocks, and a batch of rows is one image.
+    """
     batch, rows, columns, _ = x.shape
     if rows > 1 and columns > 1:
         return abs(x.strides[2]) > abs(x.strides[1])
-    return batch == 1 and source.shape[2] == 1 < rows and capabilities.microblock[1] > 1
+    return source.shape[2] == 1 < rows and (batch > 1 or capabilities.microblock[1] > 1)
 
 
 def allocate_image(builder: KernelBuilder, source: Strided, shape: Shape, dtype: DType) -> Strided:
