@@ -252,8 +252,12 @@ def _read_offsets(model: Model) -> tuple[tuple[int, ...], ...]:
     words = np.frombuffer(plans[-1], "<i4", len(plans[-1]) // 4).tolist()
     if len(words) < 3 + sum(counts) or words[2] != sum(counts) or min(words[3:], default=0) < UNPLANNED:
         raise InvalidModel(f"{OFFSETS_METADATA} does not give an offset for each of the {sum(counts)} tensors")
-    ends = np.cumsum([3, *counts]).tolist()
-    return tuple(tuple(words[start:end]) for start, end in zip(ends, ends[1:]))
+    offsets = iter(words[3:])
+    # Vela gives some constants an offset, which runtimes ignore.
+    return tuple(
+        tuple(UNPLANNED if tensor.stored and tensor.is_constant else at for tensor, at in zip(each.tensors, offsets))
+        for each in model.subgraphs
+    )
 
 
 def _read_call(subgraph: Subgraph, position: int, offsets: Sequence[int], constants: dict[int, bytes]) -> NpuCall:

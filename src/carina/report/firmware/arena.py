@@ -4,8 +4,12 @@ The sizes of the records are those of a 64-bit build with the reference kernels.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Final
 
+from flatbuffers import flexbuffers
+
+from carina.errors import InvalidModel
 from carina.formats.compiled import REGION_INPUTS, UNPLANNED, CompiledFile
 from carina.formats.tflite import ETHOS_U, Operator, Subgraph, Tensor
 from carina.numerics.types import round_up
@@ -15,7 +19,7 @@ _INTERPRETER_BYTES: Final = 1024
 _TENSOR_BYTES: Final = 24
 _EDGE_BYTES: Final = 112  # An input or output of the model has a fuller record.
 _OPERATOR_BYTES: Final = 64
-_KERNEL_BYTES: Final = 96  # Its options and its own data, unless listed below.
+_KERNEL_BYTES: Final = 80  # Its options and its own data, unless listed below.
 _KERNEL_BYTES_BY_KIND: Final = {
     "RESHAPE": 40,
     "CONV_2D": 160,
@@ -28,21 +32,25 @@ _KERNEL_BYTES_BY_KIND: Final = {
     "SVDF": 128,
     "TFLite_Detection_PostProcess": 256,
 }
-_PLANNER_BYTES: Final = 96  # For each tensor, and only while the arena is being planned.
+# While the arena is being planned: for each tensor or temporary buffer, and again if it needs a place.
+_LISTED_BYTES: Final = 32
+_PLACED_BYTES: Final = 40
 _PREPARING_BYTES: Final = 128  # For each tensor of one operator, and only while that is being prepared.
 
 
 def tflm_arena_bytes(file: CompiledFile) -> int:
     subgraphs = file.model.subgraphs
     kept = _INTERPRETER_BYTES + _EDGE_BYTES * len(subgraphs[0].inputs + subgraphs[0].outputs)
-    planned = unplanned = temporary = preparing = 0
+    planned = unplanned = temporary = reach = preparing = planning = 0
     resources: dict[object, int] = {}
     for subgraph, offsets in zip(subgraphs, file.offsets):
         kept += _TENSOR_BYTES * len(subgraph.tensors) + 2 * _ALIGNMENT
+        planning += _LISTED_BYTES * len(subgraph.tensors)
         intermediates = {number for operator in subgraph.operators for number in operator.intermediates}
         for number, (tensor, offset) in enumerate(zip(subgraph.tensors, offsets)):
             if tensor.is_constant or number in intermediates:
                 continue
+            planning += _PLACED_BYTES
             if offset != UNPLANNED:
                 planned = max(planned, offset + _padded(tensor.size_bytes))
             elif tensor.is_variable:
@@ -50,16 +58,49 @@ def tflm_arena_bytes(file: CompiledFile) -> int:
             else:
                 unplanned += _padded(tensor.size_bytes)
         handles = {each.outputs[:1]: repr(vars(each.options)) for each in subgraph.operators if _is_handle(each)}
-        for operator in subgraph.operators:
+        # A called subgraph's buffers must also avoid what its callers hold, so they count as above the whole plan.
+        for operator, live in zip(subgraph.operators, _live_spans(subgraph, offsets)):
             own, buffers = _kernel_needs(operator, subgraph)
             kept += _OPERATOR_BYTES + own + 8 * len(buffers)
-            temporary = max(temporary, sum(map(_padded, buffers)))
+            planning += (_LISTED_BYTES + _PLACED_BYTES + _ALIGNMENT) * len(buffers)
+            if subgraph is subgraphs[0] and buffers:
+                reach = max(reach, _top_with(buffers, list(live.values())))
+            else:
+                temporary = max(temporary, sum(map(_padded, buffers)))
             preparing = max(preparing, sum(_preparing_bytes(tensor) for tensor in _tensors(operator, subgraph)))
             if operator.kind == "ASSIGN_VARIABLE" and len(operator.inputs) == 2:
                 size_bytes = subgraph.tensors[operator.inputs[1]].size_bytes
                 resources[handles.get(operator.inputs[:1], operator.inputs)] = _padded(size_bytes) + 48
-    planning = _PLANNER_BYTES * sum(len(each.tensors) + 2 * len(each.operators) for each in subgraphs)
-    return _padded(kept + sum(resources.values()) + max(planned + unplanned + temporary, planning, preparing))
+    head = max(planned + temporary, reach) + unplanned
+    return _padded(kept + sum(resources.values()) + max(head, planning, preparing))
+
+
+def _live_spans(subgraph: Subgraph, offsets: Sequence[int]) -> Iterator[dict[int, tuple[int, int]]]:
+    """For each operator, where the live planned tensors lie. One that nothing writes is live from the start."""
+    operators = subgraph.operators
+    last = {n: position for position, operator in enumerate(operators) for n in operator.inputs + operator.outputs}
+    last |= dict.fromkeys(subgraph.outputs, len(operators))
+    spans = {n: (at, at + _padded(subgraph.tensors[n].size_bytes)) for n, at in enumerate(offsets) if at != UNPLANNED}
+    written = {number for operator in operators for number in operator.outputs}
+    live = {number: span for number, span in spans.items() if number not in written}
+    for position, operator in enumerate(operators):
+        live |= {number: spans[number] for number in operator.outputs if number in spans}
+        yield live
+        for number in operator.inputs + operator.outputs:
+            if last[number] == position:
+                live.pop(number, None)
+
+
+def _top_with(buffers: Sequence[int], taken: list[tuple[int, int]]) -> int:
+    """TFLite Micro puts each buffer, the largest first, in the lowest gap that holds it."""
+    for size_bytes in sorted(map(_padded, buffers), reverse=True):
+        place = 0
+        for start, end in sorted(taken):
+            if start - place >= size_bytes:
+                break
+            place = max(place, end)
+        taken.append((place, place + size_bytes))
+    return max(end for _, end in taken)
 
 
 def _padded(size_bytes: int) -> int:
@@ -77,6 +118,13 @@ def _tensors(operator: Operator, subgraph: Subgraph) -> list[Tensor]:
 
 def _preparing_bytes(tensor: Tensor) -> int:
     return _PREPARING_BYTES + (4 * len(tensor.quantisation.scales) if tensor.quantisation else 0)
+
+
+def _detections(operator: Operator) -> int:
+    try:
+        return int(flexbuffers.Loads(operator.custom_options)["max_detections"])
+    except Exception:  # The parser meets damage in many ways.
+        raise InvalidModel(f"the options of {operator.kind} do not give max_detections") from None
 
 
 def _kernel_needs(operator: Operator, subgraph: Subgraph) -> tuple[int, list[int]]:
@@ -111,10 +159,11 @@ def _kernel_needs(operator: Operator, subgraph: Subgraph) -> tuple[int, list[int
             batches = (first.shape or (1,))[0]
             return own, [4 * batches * (second.shape or (1,))[0], 4 * elements]
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            return own, [max(tensor.size_bytes for tensor in tensors if tensor.is_variable or tensor is first)] * 4
+            return own, [max((tensor.size_bytes for tensor in tensors if tensor.is_variable), default=0)] * 4
         case "TFLite_Detection_PostProcess":
-            boxes, scores = math.prod(first.shape[:-1]), math.prod(second.shape)
-            return own, [boxes, 16 * boxes, 4 * scores, *[4 * boxes] * 6, 4 * elements]
+            boxes, scores, detections = math.prod(first.shape[:-1]), math.prod(second.shape), _detections(operator)
+            widest = max(scores, boxes * detections)
+            return own, [boxes, 16 * boxes, 4 * scores, *[4 * boxes] * 3, *[4 * boxes * detections] * 4, 4 * widest]
         case "ADD_N":
             return own, [8 * len(tensors)]
     return own, []
