@@ -1,7 +1,7 @@
 """TOSA spells one quantised operator as several, with 32-bit tensors between them. This puts them together again."""
 
 from carina.graph.ir import Graph, Op
-from carina.graph.ops import Rescale, Reshape, Unary, UnaryKind
+from carina.graph.ops import Rescale, Reshape
 from carina.passes.rescales.consumers import with_narrow_operands
 from carina.passes.rescales.producers import fuse_bias, fuse_into_producer
 from carina.passes.rescales.wrapping import without_wrapping
@@ -16,20 +16,19 @@ def fuse_rescales(graph: Graph) -> Graph:
     for node in graph.nodes:
         if not isinstance(node, Op):
             writer.append(node)
-        elif isinstance(node, Unary) and node.kind is UnaryKind.WRAP:
-            for op in without_wrapping(node, writer):
-                _add(op, writer)
-        else:
-            for op in with_narrow_operands(node, writer):
+            continue
+        for plain in without_wrapping(node, writer):
+            for op in with_narrow_operands(plain, writer):
                 _add(op, writer)
     return writer.finish()
 
 
 def _add(op: Op, writer: Writer) -> None:
-    if isinstance(op, Rescale) and _changes_nothing(op, writer):
-        op = Reshape(op.result, op.origin, op.input)
-    if not (fuse_into_producer(op, writer) if isinstance(op, Rescale) else fuse_bias(op, writer)):
-        writer.append(op)
+    if not isinstance(op, Rescale):
+        if not fuse_bias(op, writer):
+            writer.append(op)
+    elif not fuse_into_producer(op, writer):
+        writer.append(Reshape(op.result, op.origin, op.input) if _changes_nothing(op, writer) else op)
 
 
 def _changes_nothing(op: Rescale, writer: Writer) -> bool:
