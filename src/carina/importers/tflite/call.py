@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 from carina.errors import InvalidModel, Limit, Refusal
 from carina.formats.tflite import Operator, Subgraph, Tensor
 from carina.graph.build import GraphBuilder
-from carina.graph.ir import Op, Origin, Value
+from carina.graph.ir import Op, Origin, State, Value
 from carina.importers.tflite.limits import CONSTANT, ELEMENT_TYPE, ONE_SCALE
 from carina.numerics.types import BOOL, INT8, INT16, INT32, INT64, UINT8, Array, DType, Shape, value_range
 
@@ -54,7 +54,7 @@ class Call(GraphBuilder):
     def __init__(self, scope: Scope, operator: Operator, origin: Origin) -> None:
         super().__init__(origin)
         self.scope, self.operator = scope, operator
-        self.updates: dict[int, Value] = {}  # New values of variables, by tensor number.
+        self.states: list[State] = []  # Its variables, or what stands in for them.
 
     def invalid(self, problem: str) -> InvalidModel:
         where = f" in subgraph {self.origin.subgraph}" if self.origin.subgraph else ""
@@ -82,7 +82,8 @@ class Call(GraphBuilder):
         return state
 
     def update(self, slot: int, value: Value) -> None:
-        self.updates[self.operator.inputs[slot]] = self.reshape(value, self.input(slot).shape)
+        state = self.operand(self.operator.inputs[slot])
+        self.states.append(State(state.value, self.reshape(value, state.shape), reset_value(state.tensor)))
 
     def output(self, slot: int = 0) -> Operand:
         return self.operand(self.operator.outputs[slot])
@@ -137,6 +138,12 @@ class Call(GraphBuilder):
 
 def describe(tensor: Tensor) -> str:
     return f"{tensor.name!r} ({tensor.type.lower()} {list(tensor.shape)})"
+
+
+def reset_value(tensor: Tensor) -> int:
+    """What TFLite Micro fills a variable with."""
+    zero: int = tensor.quantisation.zero_points.item(0) if tensor.quantisation and tensor.dtype == INT8 else 0
+    return max(-128, min(127, zero))
 
 
 def with_one_scale(operand: Operand) -> Operand:

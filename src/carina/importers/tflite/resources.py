@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from carina.errors import Refusal
 from carina.formats.tflite import Model, Operator, Subgraph, Tensor
-from carina.importers.tflite.call import NUMBERS, describe
+from carina.importers.tflite.call import NUMBERS, describe, reset_value
 from carina.importers.tflite.limits import FLOAT, INITIAL_VALUE, STATE
 from carina.numerics.types import INT8
 
@@ -115,8 +115,7 @@ def _initial(contents: Sequence[Tensor], start: Tensor | None) -> int:
     if first.dtype not in NUMBERS or not first.size_bytes:
         raise STATE.refusal(f"the variable holds {describe(first)}")
     if start is None or start.data is None:
-        zero = first.quantisation.zero_points.item(0) if first.quantisation and first.dtype == INT8 else 0
-        return int(max(-128, min(127, zero)))
+        return reset_value(first)
     initial = int(start.data.flat[0])
     if (start.data != initial).any() or (initial and first.dtype != INT8):
         raise INITIAL_VALUE.refusal(f"the variable starts as {describe(start)}")

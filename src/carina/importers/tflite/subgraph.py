@@ -12,12 +12,12 @@ from carina.formats.tflite import Operator, Subgraph
 from carina.graph.evaluate import evaluate_op
 from carina.graph.ir import Foreign, Graph, Op, Origin, State, Value
 from carina.importers.tflite import limits
-from carina.importers.tflite.call import RULES, Call, Scope, describe
+from carina.importers.tflite.call import RULES, Call, Scope, describe, reset_value
 from carina.importers.tflite.custom import result_shapes
 from carina.importers.tflite.islands import Islands
 from carina.importers.tflite.resources import KINDS as RESOURCE_KINDS
 from carina.importers.tflite.resources import Resources
-from carina.numerics.types import INT8, Array
+from carina.numerics.types import Array
 
 _READS_ONLY_SHAPE: Final = ("SHAPE", "RANK", "ZEROS_LIKE")
 _MANY_RESULTS: Final = ("SPLIT", "SPLIT_V", "UNPACK")
@@ -59,7 +59,8 @@ class SubgraphImporter:
         self.scope, self.islands = Scope(subgraph, lean), Islands()
         self.nodes: list[Op | Foreign] = []
         self.optional: set[Foreign] = set()  # Float operators that go if only tables read their results.
-        self.states: dict[int, State] = {}  # By the number of a variable tensor, or of a variable's first handle.
+        self.states: list[State] = []
+        self.variables: dict[int, State] = {}  # Resource variables, each by its first handle.
         self.last_users: dict[int, int] = {}  # For each variable on the CPU, the last node that may write it.
 
     def run(self) -> Graph:
@@ -76,7 +77,10 @@ class SubgraphImporter:
         for number in dict.fromkeys(self.subgraph.outputs):
             if tensors[number].is_variable and number not in self.subgraph.inputs:
                 self.expose(number)
-        outputs, states = tuple(scope.value(number) for number in self.subgraph.outputs), tuple(self.states.values())
+        outputs, states = (
+            tuple(scope.value(number) for number in self.subgraph.outputs),
+            (*self.states, *self.variables.values()),
+        )
         return Graph(inputs, outputs, self.needed([*outputs, *(state.after for state in states)]), states)
 
     def translate(self, call: Call) -> None:
@@ -105,16 +109,16 @@ class SubgraphImporter:
         if call.operator.kind in ("VAR_HANDLE", "CALL_ONCE"):
             return
         handle, like, initial = self.resources.variables[call.operator.inputs[0]]
-        if handle not in self.states:
+        if handle not in self.variables:
             before = Value(like.shape, like.dtype, self.subgraph.tensors[handle].name or like.name)
-            self.states[handle] = State(before, before, initial)
-        state = self.states[handle]
+            self.variables[handle] = State(before, before, initial)
+        state = self.variables[handle]
         if call.operator.kind == "READ_VARIABLE":
             self.define(call, [call.reshape(state.after, call.output().shape)])
         else:
             after = Value(like.shape, like.dtype)
             call.define(after, call.input(1).value)
-            self.states[handle] = state._replace(after=after)
+            self.variables[handle] = state._replace(after=after)
             self.nodes += call.nodes
 
     def screen(self, call: Call) -> Refusal | None:
@@ -153,7 +157,7 @@ class SubgraphImporter:
             if result.shape != value.shape and _without_ones(result) != _without_ones(value):
                 raise call.invalid(f"makes the shape {list(value.shape)} for {describe(call.output(slot).tensor)}")
         for number in call.operator.inputs:
-            if number >= 0 and self.subgraph.tensors[number].is_variable and number not in call.updates:
+            if number >= 0 and self.subgraph.tensors[number].is_variable and not call.states:
                 raise limits.STATE.refusal(f"it reads the variable {describe(self.subgraph.tensors[number])}")
         if (folded := self.folded(call, values)) is not None:
             for number, result, data in zip(call.operator.outputs, results, folded):
@@ -161,13 +165,12 @@ class SubgraphImporter:
             return
         for number, result, value in zip(call.operator.outputs, results, values):
             last = call.last()
-            if last and last.result is value and value.shape == result.shape and len(results) == 1 and not call.updates:
+            if last and last.result is value and value.shape == result.shape and len(results) == 1 and not call.states:
                 call.nodes[-1] = replace(last, result=result)
             else:
                 call.define(result, value)
             self.scope.producers[number] = call
-        for number, after in call.updates.items():
-            self.states[number] = State(self.scope.value(number), after, _reset_value(self.scope, number))
+        self.states += call.states
         self.nodes += call.nodes
 
     def folded(self, call: Call, values: Sequence[Value]) -> list[Array] | None:
@@ -205,7 +208,7 @@ class SubgraphImporter:
         """Defines a variable tensor that is also an output."""
         value = self.scope.value(number)
         if number not in self.last_users:
-            self.states[number] = State(value, value, _reset_value(self.scope, number))
+            self.states.append(State(value, value, reset_value(self.subgraph.tensors[number])))
             return
         last = self.nodes[self.last_users[number]]
         assert isinstance(last, Foreign)
@@ -219,11 +222,6 @@ class SubgraphImporter:
                 live.update(node.inputs)
                 kept.append(node)
         return tuple(reversed(kept))
-
-
-def _reset_value(scope: Scope, number: int) -> int:
-    tensor = scope.subgraph.tensors[number]
-    return int(tensor.quantisation.zero_points[0]) if tensor.quantisation and tensor.dtype == INT8 else 0
 
 
 def _needs_elements(operator: Operator, number: int) -> bool:

@@ -1,20 +1,24 @@
 """SVDF: a dense layer that feeds a queue, and a filter along the queue."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from carina.graph.ir import Value
+from carina.graph.ir import State, Value
 from carina.graph.ops import BinaryKind, Conv
 from carina.graph.words import Word
-from carina.importers.tflite.call import Call, describe, imports
+from carina.importers.tflite.call import Call, Operand, describe, imports, reset_value
 from carina.importers.tflite.convolution import bias_of, dense
 from carina.importers.tflite.limits import SCALE_RATIO
 from carina.importers.tflite.multipliers import scale_of
 from carina.importers.tflite.tables import every_value
 from carina.numerics.scaling import Rounding, Scale, Stage
-from carina.numerics.types import INT8, INT16, INT32, INT64, Array, DType
+from carina.numerics.types import INT8, INT16, INT32, INT64, Array, DType, ceil_div
 from carina.numerics.window import Axis, Window
 
 _FEATURES, _TIMES, _BIAS, _STATE = 1, 2, 3, 4
+_MOST_QUEUES = 4
+_LEAST_QUEUE_BYTES = 512
 
 
 @imports("SVDF", types=(INT8,), limits=(SCALE_RATIO,))
@@ -35,21 +39,20 @@ def svdf(call: Call) -> Value:
     newest = dense(call, x.value, x.zero, weights.reshape(filters, 1, 1, depth), no_bias, stage, state.dtype)
     if state.zero:  # TFLite Micro adds it after saturating, so it may wrap.
         newest = call.lookup(newest, (every_value(state.dtype) + state.zero).astype(state.dtype))
-    # The state is private, so it is laid out as [batch, memory, rank, units]: the queue moves by whole rows.
-    older = (
-        [call.slice(call.reshape(state.value, (batch, memory, rank, units)), 1, 1, memory - 1)] if memory > 1 else []
-    )
-    queue = call.concat([*older, call.reshape(newest, (batch, 1, rank, units))], 1)
-    call.update(_STATE, queue)
 
-    def filtered(taps: Array, bias: Array, stage: Stage, dtype: DType) -> Value:
-        window, weights = Window(Axis(memory), Axis(rank)), taps.astype(INT16, order="C")
-        return call.add(Conv, (batch, 1, 1, units), dtype, queue, state.zero, weights, bias, window, units, stage)
+    def filtered(dtype: DType, *filters: tuple[Array, Array, Stage]) -> list[Value]:
+        """Each filter's result, from its taps, bias and stage."""
+        window, sums = Window(Axis(memory), Axis(rank)), [list[Value]() for _ in filters]
+        for span, queue in _queues(call, state, call.reshape(newest, (batch, 1, rank, units)), memory):
+            for parts, (taps, bias, stage) in zip(sums, filters):
+                fields = state.zero, taps[span].astype(INT16, order="C"), bias[span], window, queue.shape[3], stage
+                parts.append(call.add(Conv, (batch, 1, 1, queue.shape[3]), dtype, queue, *fields))
+        return [call.concat(parts, 3) for parts in sums]
 
     taps = call.data(_TIMES).reshape(units, rank, memory, 1).transpose(0, 2, 1, 3).astype(INT32)
     bias, stage = bias_of(call, _BIAS, units), Stage.of(INT8, scale_of(state.scale * times.scale / y.scale), y.zero)
     if np.abs(taps).max() < 256:
-        return filtered(taps, bias, stage, INT8)
+        return filtered(INT8, (taps, bias, stage))[0]
     # The NPU's weights have 9 bits, so each is split into two bytes.
     high, plain = (taps + 128) >> 8, Stage.of(INT32)
     low = taps - (high << 8)
@@ -57,16 +60,36 @@ def svdf(call: Call) -> Value:
     if spill >> 30:
         raise SCALE_RATIO.refusal(f"its sums over {memory * rank:,} steps may not fit 32 bits")
     if not (_reach(taps, bias) + 2 * spill) >> 31:
-        coarse = filtered(high, no_bias[:units], Stage.of(INT32, Scale(256, 0, Rounding.NATURAL)), INT32)
-        return call.binary(BinaryKind.ADD, coarse, filtered(low, bias, plain, INT32), INT8, stage)
+        lifted = Stage.of(INT32, Scale(256, 0, Rounding.NATURAL))
+        coarse, fine = filtered(INT32, (high, no_bias[:units], lifted), (low, bias, plain))
+        return call.binary(BinaryKind.ADD, coarse, fine, INT8, stage)
     # TFLite Micro's 32-bit sum may wrap.
-    upper, lower = (Word(call, filtered(*part, plain, INT32)) for part in ((high, bias >> 8), (low, bias & 255)))
+    upper, lower = (Word(call, sums) for sums in filtered(INT32, (high, bias >> 8, plain), (low, bias & 255, plain)))
     carry = lower.floored(8)
     if ((1 << 31) - 2 * spill) * state.scale * times.scale / y.scale < 256:
         # Otherwise the result saturates before the steps below can.
         upper, lower, carry = upper + carry, lower - carry * 256, Word.known(np.zeros(1))
     upper -= upper.plus(carry, 24) * (1 << 24)
     return call.binary(BinaryKind.ADD, (upper * 256).value, lower.value, INT8, stage)
+
+
+def _queues(call: Call, state: Operand, newest: Value, memory: int) -> Iterator[tuple[slice, Value]]:
+    """Spans of units, each with its queue. The state is private, so it can be [batch, memory, rank, units]."""
+    batch, _, rank, units = newest.shape
+    if not call.scope.lean or memory == 1:
+        rows = call.reshape(state.value, (batch, memory, rank, units))
+        queue = call.concat([call.slice(rows, 1, 1, memory - 1), newest], 1) if memory > 1 else newest
+        call.update(_STATE, queue)
+        yield slice(units), queue
+        return
+    # A queue is a second copy of its state, so they come one after another. The oldest row need not be kept.
+    step = ceil_div(units, max(1, min(_MOST_QUEUES, state.tensor.size_bytes // _LEAST_QUEUE_BYTES)))
+    for start in range(0, units, step):
+        row = call.slice(newest, 3, start, min(step, units - start))
+        older = Value((batch, memory - 1, *row.shape[2:]), state.dtype, f"{state.tensor.name}:{start}")
+        queue = call.concat([older, row], 1)
+        call.states.append(State(older, call.slice(queue, 1, 1, memory - 1), reset_value(state.tensor)))
+        yield slice(start, start + step), queue
 
 
 def _reach(taps: Array, bias: Array) -> int:
