@@ -1,6 +1,7 @@
 """A compile from end to end."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from carina.compiler.budget import choose_schedule
@@ -104,6 +105,8 @@ def _schedule(
             own = options._replace(sram_bytes=None, optimise="Size")
         scheduled = choose_schedule(scheduler, target.system, own, taken + (alignment - 16) * bool(taken))
         program, pool = scheduled.program, scheduled.pool
+        if options.whole_front and not index:
+            program = replace(program, front=scheduler.front())
         if index:
             taken += round_up(program.arena_bytes, alignment)
         payloads = tuple(_payload(words, target, options, program.fast_scratch_bytes) for words in scheduled.words)

@@ -42,7 +42,7 @@ class Placement(NamedTuple):
 
 
 class Point(NamedTuple):
-    """One point of the SRAM/cycles front, as the search estimates it."""
+    """One point of the SRAM/cycles front, with the NPU's cycles by the timeline."""
 
     sram_bytes: int
     cycles: int

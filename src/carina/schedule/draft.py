@@ -66,7 +66,7 @@ class Drafter(NamedTuple):
         prefetcher = Prefetcher(problem.pricer.target, feeding.loads, tables, room)
         begin = 0
         for on_host, run in groupby((piece.price for piece in sequenced.pieces), lambda price: price is None):
-            spare = [price.work + price.latency / 4 - price.flash if price else 0 for price in run]
+            spare = [price.work + price.latency / 2 - price.flash if price else 0 for price in run]
             if not on_host:
                 prefetcher.plan(begin, spare)
             begin += len(spare)

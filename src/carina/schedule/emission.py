@@ -5,6 +5,7 @@ from itertools import accumulate, groupby
 
 from carina.kernels.ir import Buffer, HostCall, Kernel
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, SCRATCH, TABLES, Command, Job, Layout, Span, Transfer, Wait
+from carina.program.indexing import as_issued
 from carina.program.ir import Part, Program, Segment
 from carina.program.sync import synchronise
 from carina.schedule.constants import Pool, Streams
@@ -94,7 +95,7 @@ class _Emitter:
             return Part(kernel, range(start, stop), range(kernel.shape[1]), piece.channels)
         return Part(kernel, range(1), range(start, stop), piece.channels)
 
-    def _jobs(self, time: int, start: int, stop: int) -> Iterator[tuple[Job, Part]]:
+    def _jobs(self, time: int, start: int, stop: int) -> Iterator[tuple[Job | Transfer, Part]]:
         piece, part = self.sequenced.pieces[time], self._part(time, start, stop)
         kernel, sources, streams = part.kernel, self.feeding.sources[time], self.feeding.streams[time]
         assert piece.price is not None
@@ -115,7 +116,7 @@ class _Emitter:
             yield from self._jobs(time, start, middle)
             yield from self._jobs(time, middle, stop)
         else:
-            yield job, part
+            yield as_issued(job), part
 
     def _spans(self, streams: Streams, staged: Sequence[int]) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
         """Of the weights and of the scales."""

@@ -16,6 +16,7 @@ from carina.targets.system import System
 from carina.weights.estimate import estimated_bytes
 
 SCALE_RECORD_BYTES = 10
+_EXPOSED_SHARE = 0.2
 _WORTH_A_TRANSFER_BYTES = 128
 _NO_BLOCK = Block(1, 1, 1)
 _IN_CONSTANTS = Place(CONSTANTS, Layout.NHWC)
@@ -82,7 +83,7 @@ class Price(NamedTuple):
 
     block: Block
     work: float
-    latency: float  # Filling and draining the pipeline, which an independent neighbour can hide.
+    latency: float  # What filling and draining the pipeline add, between jobs that depend on each other.
     flash: float  # For which it keeps transfers off the port of the constants.
 
 
@@ -208,7 +209,14 @@ def _price(block: Block, cost: Cost, system: System, transfer_share: float) -> P
     """`transfer_share` is how much of the constants' port a transfer can use."""
     work = max(cost.compute, *cost.ports)
     free = (work - cost.ports[system.constants.port]) / transfer_share
-    return Price(block, work, cost.cycles - work + cost.drain, max(0, work - free))
+    return Price(block, work, _exposed_latency(cost, work, system), max(0, work - free))
+
+
+def _exposed_latency(cost: Cost, work: float, system: System) -> float:
+    """The first block's fetch and the last one's output mostly overlap the neighbours; the memories' delays do not."""
+    delays = cost.read_latency + min(cost.drain, system.arena.write_latency)
+    whole = cost.cycles - work + cost.drain
+    return min(whole, delays + _EXPOSED_SHARE * (whole - delays))
 
 
 def _without_values(arithmetic: Arithmetic) -> Arithmetic:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from carina.compiler.options import Options
 from carina.kernels.ir import Buffer, HostCall, Kernels
-from carina.numerics.types import Array
+from carina.numerics.types import Array, round_up
 from carina.program.commands import INPUTS, OUTPUTS, SCRATCH
 from carina.schedule.jobs import Pricer, sram_region
+from carina.schedule.layouts import refine_layouts
 from carina.schedule.order import HostTraits, Step, candidate_orders, lifetimes
 from carina.schedule.pins import pin, shared_constants
 from carina.schedule.plan import Plan
@@ -38,7 +39,11 @@ class Variant:
 
     @cached_property
     def least_bytes(self) -> int:
-        return self.search.least_bytes()
+        least = self.search.least_bytes()
+        # That figure may count on a group which `fastest` passes over as needless.
+        while self.search.fastest(least) is None:
+            least = round_up(least * 33 // 32 + 1, 16)
+        return least
 
     def fastest(self, budget_bytes: int, margins: Array | None = None) -> Choice | None:
         plans = [self.search.fastest(budget_bytes, margins)]
@@ -78,6 +83,9 @@ class Planner:
             regions |= dict.fromkeys(kernels.inputs, INPUTS) | dict.fromkeys(kernels.outputs, OUTPUTS)
         sram = sram_region(self._pricer.target.system)
         places = choose_places(lifetimes(kernels, order), free, sram, compact, regions)
+        self._pricer.admit(order)
+        if not compact:
+            refine_layouts(places, order, free, self._pricer)
         key = kernels, order, *places.values()
         if key not in self._variants:
             problem = Problem(kernels, order, free, places, self._pricer, self._traits, options.input_reuse)
@@ -102,17 +110,27 @@ class Planner:
 
     def with_spills(self, budget_bytes: int) -> Variant:
         """For a dedicated SRAM: the fastest choice of feature maps to leave in the arena. One always fits."""
-        best, unlimited = self.usual.fastest(budget_bytes), self.usual.fastest(UNLIMITED)
+        unlimited = self.usual.fastest(UNLIMITED)
         assert unlimited is not None
-        if best and best.plan.cycles <= _WORTH_SPILLING * unlimited.plan.cycles:
-            return self.usual
-        problem = self.usual.problem
-        order = spill_order(problem, budget_bytes)
-        chosen, cycles = self.usual, best.plan.cycles if best else float("inf")
-        for count in dict.fromkeys(-(-len(order) * share // 8) for share in (1, 2, 4, 8)):
-            variant = self._variant(problem.kernels, problem.order, False, order[:count])
-            if found := variant.fastest(budget_bytes):
-                if found.plan.cycles >= cycles:
-                    break
-                chosen, cycles = variant, found.plan.cycles
+        chosen, cycles = self.usual, float("inf")
+
+        def improves(variant: Variant) -> bool | None:
+            """None if it does not fit."""
+            nonlocal chosen, cycles
+            if (found := variant.fastest(budget_bytes)) is None:
+                return None
+            if found.plan.cycles >= cycles:
+                return False
+            chosen, cycles = variant, found.plan.cycles
+            return True
+
+        improves(self.usual)
+        if cycles <= _WORTH_SPILLING * unlimited.plan.cycles:
+            return chosen
+        kernels, order = self.usual.problem.kernels, self.usual.problem.order
+        improves(self._variant(kernels, order, True))
+        spills = spill_order(self.usual.problem, budget_bytes)
+        for count in dict.fromkeys(-(-len(spills) * share // 8) for share in (1, 2, 4, 8)):
+            if improves(self._variant(kernels, order, False, spills[:count])) is False:
+                break
         return chosen

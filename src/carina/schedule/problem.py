@@ -8,7 +8,7 @@ import numpy as np
 
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
 from carina.numerics.types import Array, round_up
-from carina.program.arithmetic import Operation, Upscale
+from carina.program.arithmetic import INDEXING, Operation, Upscale
 from carina.program.commands import Block
 from carina.schedule.allocation import live_bytes, live_slabs
 from carina.schedule.cascades import Cascades
@@ -31,7 +31,6 @@ class Problem:
     ) -> None:
         self.kernels, self.order, self.free, self.places, self.pricer = kernels, order, free, places, pricer
         self.input_reuse = input_reuse
-        pricer.admit(order)
         self.sram = sram_region(pricer.target.system)
         self.lives = lifetimes(kernels, order)
         self.buffers = list(self.lives)
@@ -111,7 +110,7 @@ class Problem:
         return [
             isinstance(step, Kernel)
             and step.output.buffer not in states
-            and step.move is None
+            and not step.is_indivisible
             # A stripe of columns may touch no padding, and would then not divide.
             and not (step.operation is Operation.AVERAGE_POOL and stripe_axis(step) == COLUMNS)
             for step in self.order
@@ -131,12 +130,14 @@ class Problem:
                 length = step.shape[axis] * self.stripeable[position]
                 if step.upscale is not Upscale.NONE:  # No register holds the phase of upscaling.
                     granule, phase = 2, step.window[axis].before % 2
-                if step.move:
+                if step.is_indivisible:
                     accesses.append(self._whole(step.output.buffer, True))
                 else:
                     accesses.append(self._access(step.output, axis, ONE_FOR_ONE, True))
                 for view, reach in zip(step.inputs, reaches(step, axis)):
-                    if view.buffer.data is None:
+                    if view.buffer.data is None and step.operation in INDEXING:
+                        accesses.append(self._whole(view.buffer, False))
+                    elif view.buffer.data is None:
                         accesses.append(self._access(view, axis, reach, False))
             steps.append((length, granule, phase, self._live[position], self._born[position], start))
         steps.append((0, 1, 0, 0, 0, len(accesses)))

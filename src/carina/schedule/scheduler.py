@@ -1,9 +1,8 @@
 """Picks the point of the SRAM/cycles front that the user asked for, and makes its Program."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -68,12 +67,8 @@ class Scheduler:
 
         The candidates come from a ladder that does not depend on the budget, so more SRAM is never slower.
         """
-        rungs = (
-            islice(self._drafts(choice, _FULL_EFFORT // 8), 4)
-            for choice in reversed(ladder(self._planner.all_variants, budget_bytes))
-        )
         best, fewest_cycles = None, float("inf")
-        for found in chain(chain.from_iterable(rungs), [self._smallest]):
+        for found in self._candidates(budget_bytes, 4):
             if found.sram_bytes <= budget_bytes and found.least_cycles <= fewest_cycles:
                 scheduled = self._finish(found)
                 if (cycles := self._cycles(scheduled)) <= fewest_cycles:
@@ -129,11 +124,22 @@ class Scheduler:
                     return
                 plan = again.plan
 
-    @cached_property
-    def _front(self) -> tuple[Point, ...]:
-        return tuple(
-            Point(plan.budget_bytes, round(plan.cycles)) for _, plan in ladder(self._planner.all_variants, UNLIMITED)
+    def _candidates(self, budget_bytes: int, attempts: int) -> Iterator[Draft]:
+        for choice in reversed(ladder(self._planner.all_variants, budget_bytes)):
+            yield from islice(self._drafts(choice, _FULL_EFFORT // 8), attempts)
+        yield self._smallest
+
+    def front(self) -> tuple[Point, ...]:
+        """Builds that `within` would consider, by the timeline."""
+        timed = (
+            Point(max(found.sram_bytes, found.plan.budget_bytes), round(self._cycles(self._finish(found))))
+            for found in self._candidates(UNLIMITED, 1)
         )
+        points: list[Point] = []
+        for point in sorted(timed):
+            if not points or point.cycles < points[-1].cycles:
+                points.append(point)
+        return tuple(points)
 
     @cached_property
     def _smallest(self) -> Draft:
@@ -158,6 +164,4 @@ class Scheduler:
         segments = [step for step in program.steps if isinstance(step, Segment)]
         encoded = [self._target.npu.encode(segment.commands) for segment in segments]
         streams = (Stream(segment.commands, counts) for segment, (_, counts) in zip(segments, encoded))
-        if self._options.whole_front:
-            program = replace(program, front=self._front)
         return Scheduled(found.problem.kernels, program, pool, tuple(words for words, _ in encoded), tuple(streams))

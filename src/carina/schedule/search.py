@@ -21,7 +21,7 @@ START_CYCLES = cython.declare(cython.double, 16)
 COMMAND_BYTES = cython.declare(cython.double, 100)  # Of a job after one of another kernel,
 REPEAT_BYTES = cython.declare(cython.double, 40)  # of one after another share of the same kernel,
 TRANSFER_BYTES = cython.declare(cython.double, 36)  # and of a transfer with its waits.
-HIDDEN_LATENCY = cython.declare(cython.double, 0.75)  # Between jobs that do not depend on each other.
+CASCADE_LATENCY = cython.declare(cython.double, 0.6)  # A stripe seldom reads the last block of the one before.
 INTRUSION_CYCLES = cython.declare(cython.double, 1e4)  # For each byte of a margin that a group takes.
 FLASH_WORTH = 0.3  # One percent more flash must save this percentage of the cycles.
 MOST_ROUNDS = 512
@@ -112,13 +112,13 @@ class Search:
                 )
                 self.sliceable[position] = payload.weight_bytes > 0 and step.move is None
                 total_bytes += payload.size_bytes + COMMAND_BYTES
-        self.payload_bytes = np.sum(self.payloads) * 9 // 8
         self.chains = [None] * self.count
         self.ranking = np.zeros(64, np.int64)
         npu, system = problem.pricer.target
         self.bandwidth = problem.pricer.target.transfer_pace
         self.transfer_bytes = (system.constants.read_latency + system.cache.write_latency) * self.bandwidth
         self.in_flight = npu.accelerator.transfers_in_flight
+        self.payload_bytes = int(np.sum(self.payloads) * 9 // 8 + 2 * self.transfer_bytes * buffering)
         self.byte_cycles = 0
         fastest = self.fastest(1 << 50)
         self.byte_cycles = FLASH_WORTH * fastest.cycles / total_bytes if fastest else 0
@@ -239,7 +239,7 @@ class Search:
         shares: cython.double = 1.0 * self.lengths[step] * self.depths[step] / (rate * channels)
         offer: Offer = Offer()
         offer.commands = COMMAND_BYTES + (jobs - 1) * (REPEAT_BYTES if alone else COMMAND_BYTES)
-        latency *= 1 + (jobs - 1) * (1 - HIDDEN_LATENCY * alone)
+        latency = latency + (jobs - 1) * max(0, latency - work) if alone else latency * jobs * CASCADE_LATENCY
         offer.cycles = work * shares + latency + jobs * START_CYCLES
         offer.flash = price[3] * shares
         offer.buffered = buffered

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
 from carina.numerics.window import POINT
-from carina.program.arithmetic import ELEMENTWISE, POOLING, Operation, Upscale
+from carina.program.arithmetic import ELEMENTWISE, INDEXING, POOLING, Operation, Upscale
 from carina.program.commands import BRICK_CHANNELS, SCRATCH, Layout
 from carina.schedule.order import Step
 from carina.schedule.views import Place, keeps_to_rows, stored_row_bytes, suits_bricks
@@ -39,6 +39,8 @@ def freedom(kernels: Kernels, order: Sequence[Step]) -> Freedom:
                     no_bricks.add(buffer)
         if step.operation is Operation.REDUCE_SUM:
             no_bricks.add(step.input.buffer)
+        if step.operation in INDEXING:
+            no_bricks.update(view.buffer for view in (*step.inputs, step.output))
         if step.move and step.move.reverse == 2:
             no_bricks.add(step.output.buffer)
     return Freedom(frozenset(seen), frozenset(no_bricks | seen), frozenset(no_ring | seen))
