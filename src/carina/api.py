@@ -1,6 +1,6 @@
 """`carina.compile`, and what it returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Final, TypeVar
 
@@ -25,9 +25,10 @@ _MOST_ALIGNMENT: Final = 2**16
 class CompiledModel:
     """The compiled file in `data`, and what is known about it in `report`."""
 
-    def __init__(self, name: str, compilation: Compilation) -> None:
+    def __init__(self, name: str, compilation: Compilation, extremes: Iterable[Report] = ()) -> None:
         self.name = name
         self.compilation = compilation
+        self._extremes = tuple(extremes)
 
     @property
     def data(self) -> bytes:
@@ -35,7 +36,7 @@ class CompiledModel:
 
     @cached_property
     def report(self) -> Report:
-        return report_of_compilation(self.name, self.compilation)
+        return report_of_compilation(self.name, self.compilation, self._extremes)
 
     def save(self, path: FilePath) -> None:
         write_files({path: self.data})
@@ -64,13 +65,15 @@ def compile(
     cascading: bool = True,
     buffering: bool = True,
     input_reuse: bool = True,
+    chaining: bool = True,
+    fast_decoder: bool = True,
     whole_front: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> CompiledModel:
     """Compiles a TFLite or TOSA model, given as a path or as bytes. The options are those of `carina compile`.
 
     `sram` is a promise: the fastest schedule that fits, or an error. Sizes are bytes, or text such as "256K".
-    `whole_front` also searches the schedules that this compile has no use for, to fill `report.front`.
+    `whole_front` takes longer, to fill `report.front` and to measure what more or less SRAM would do.
     `progress` is called with the name of each phase as it starts.
     """
     options = Options(
@@ -91,8 +94,20 @@ def compile(
     if separate_io_regions and options.cop_format != "COP2":
         raise InvalidConfig("separate input and output regions need the COP2 format, not COP1")
     target = load_target(accelerator, system_config, memory_mode, config, arena_cache_size)
+    target = target._replace(npu=target.npu.limited(chaining, fast_decoder))
     with naming(model):
-        return CompiledModel(model_name(model), compile_model(model_bytes(model), target, options, progress))
+        data = model_bytes(model)
+        compilation = compile_model(data, target, options, progress)
+        return CompiledModel(model_name(model), compilation, _extremes(data, compilation) if whole_front else ())
+
+
+def _extremes(data: bytes, built: Compilation) -> Iterator[Report]:
+    """The fastest build and the smallest, where they are others, so that advice on SRAM is measured."""
+    for optimise in ("Performance", "Size"):
+        options = built.options._replace(optimise=optimise, sram_bytes=None)
+        if options != built.options and built.subgraphs:
+            unchecked = options._replace(verify=False, whole_front=False)
+            yield report_of_compilation("", compile_model(data, built.target, unchecked))
 
 
 def _choice(subject: str, given: str, choices: Sequence[Choice]) -> Choice:

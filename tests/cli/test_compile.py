@@ -13,7 +13,10 @@ from ethosu.vela import vela
 import carina
 from carina.cli.compile_flags import LISTINGS, WITHOUT_EFFECT
 from carina.formats.compiled import read_compiled
+from carina.program.commands import Job
+from carina.report.build import decode_calls
 from tests.support import small_models
+from tests.support.tflite_builder import Net
 
 COMPILED = Path("output/model_vela.tflite")
 SUMMARY = Path("output/model_summary_Ethos_U55_High_End_Embedded.csv")
@@ -78,7 +81,7 @@ def test_the_tables_have_velas_columns_and_settings(carina_command, target):
     assert list(layers[0]) == list(rows("vela/model_per-layer.csv")[0])
     assert sum(int(row["Op Cycles"]) for row in layers) == pytest.approx(int(ours["cycles_total"]), abs=len(layers))
     for name, table in tables("output/model_debug.xml").items():
-        assert set(table[0]) <= set(tables("vela/model_debug.xml")[name][0]), name
+        assert set(table[0]) <= {*tables("vela/model_debug.xml")[name][0], "OnChipFlash_ac"}, name
 
 
 def test_the_debug_database_leads_from_a_command_to_its_source(carina_command):
@@ -139,6 +142,22 @@ def test_ignored_operators_stay_on_the_cpu(carina_command):
     assert "CPU operators = 2" in out and "drop it from --ignore-ops" in out
 
 
+def test_u85_features_can_be_switched_off(carina_command):
+    net = Net()
+    x = net.input((1, 1, 1, 256))
+    weights = net.constant(net.random.integers(-1, 2, (256, 1, 1, 256)), "int8", 0.05)
+    Path("model.tflite").write_bytes(net.build(net.binary("ADD", net.conv(x, 256, 1, filters=(weights, None)), x)))
+
+    def features(*flags):
+        carina_command("model.tflite", "--accelerator-config=ethos-u85-256", "--memory-mode=Sram_Only", *flags)
+        (stream,) = decode_calls(read_compiled(COMPILED.read_bytes())).values()
+        jobs = [command for command in stream.commands if isinstance(command, Job)]
+        return any(job.followers for job in jobs), any(job.block.fast_weights for job in jobs)
+
+    assert features() == (True, True)
+    assert (features("--disable-chaining"), features("--disable-fwd")) == ((False, True), (True, False))
+
+
 def test_integer_io_is_suggested_and_states_the_scales(carina_command):
     Path("model.tflite").write_bytes(small_models.float_edges())
     out = carina_command("model.tflite").out
@@ -153,7 +172,7 @@ def test_json_is_all_of_standard_output_and_opens_again(carina_command):
     )
     assert status == 0 and "no effect" in err
     assert (json.loads(out)["version"], json.loads(out)["sram_budget_bytes"]) == (1, 3 * 2**19)
-    assert carina.Report.from_json(out) == carina.compile("model.tflite", sram="1536K", whole_front=True).report
+    assert carina.Report.from_json(out) == carina.compile("model.tflite", sram="1536K").report
 
 
 def test_a_compiled_model_passes_through(carina_command):

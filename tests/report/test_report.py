@@ -3,10 +3,12 @@ import json
 import pytest
 
 import carina
+from carina.formats.sizes import format_size
 from carina.report.model import REPORT_VERSION, Report
 from tests.support import small_models
 from tests.support.referee import referee
 from tests.support.shared import needs_shared
+from tests.support.tflite_builder import Net
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,15 @@ def test_the_figures_are_the_referees(compiled, tmp_path):
     assert report.cycles == pytest.approx(score["npu_cycles"], rel=0.03)
     assert (report.sram_bytes, report.flash_bytes) == (score["sram_bytes"], score["file_bytes"])
     assert report.constant_bytes + report.command_bytes == score["flash_bytes"]
+
+
+def test_advice_on_sram_gives_the_figures_of_real_builds():
+    net = Net()
+    data = net.build(net.conv(net.conv(net.conv(net.input((1, 24, 24, 8)), 64), 64), 8))
+    fast, small = (carina.compile(data, optimise=aim, whole_front=True).report for aim in ("Performance", "Size"))
+    saved, extra = 1 - fast.cycles / small.cycles, format_size(fast.sram_bytes - small.sram_bytes)
+    assert small.advice[0].startswith(f"{extra} more SRAM saves {saved:.0%}")
+    assert fast.advice[0].startswith(f"--optimise Size needs {format_size(small.sram_bytes)}")
 
 
 def test_json_opens_whole(compiled):

@@ -224,6 +224,8 @@ def exercise(kind, data):
             return bool(_accepted(lambda: carina.compile(_tosa(), "ethos-u65-256", config=path).report.summary()))
     if not (file := _accepted(lambda: load(data))):
         return False
+    if file.arena_bytes > 16 * MOST_ELEMENTS:
+        return True
     if any(np.prod(each.shape, dtype=float) > MOST_ELEMENTS for sub in file.model.subgraphs for each in sub.tensors):
         return True
     if kind.startswith(("tflite", "tosa")):

@@ -23,7 +23,7 @@ add_arguments = add_compile_flags
 
 _PASSED_ON = (
     "arena_cache_size optimise sram verify integer_io output_format cop_format separate_io_regions ignore_ops "
-    "cpu_tensor_alignment cascading buffering input_reuse"
+    "cpu_tensor_alignment cascading buffering input_reuse chaining fast_decoder"
 )
 
 
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.accelerator_config,
             **flags.system_keywords(arguments),
             **flags.keywords(arguments, _PASSED_ON.split()),
-            whole_front=bool(arguments.report or arguments.json),
+            whole_front=bool(arguments.report),
             progress=start,
         )
         start("Reporting")

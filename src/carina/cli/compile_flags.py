@@ -30,8 +30,6 @@ WITHOUT_EFFECT: Final[dict[str, tuple[dict[str, Any], str]]] = {
     "--experimental-softmax-int16-neg-exp-range": ({"type": float}, "softmax always equals TFLite Micro's"),
     "--debug-force-regor": (_SWITCH, "there is one compiler core"),
     "--debug-force-legacy-core": (_SWITCH, "there is one compiler core"),
-    "--disable-chaining": (_SWITCH, "operations are chained wherever that is exact and faster"),
-    "--disable-fwd": (_SWITCH, "the fast weight decoder is used wherever it is faster"),
     "--verbose-packing": (_SWITCH, "see --verbose-schedule"),
     "--verbose-tensor-format": (_SWITCH, "see --verbose-schedule"),
     "--verbose-tensor-purpose": (_SWITCH, "see --verbose-allocation"),
@@ -67,6 +65,8 @@ def add_compile_flags(parser: argparse.ArgumentParser) -> None:
     add("--disable-cascading", dest="cascading", action="store_false", help="run each layer whole")
     add("--disable-buffering", dest="buffering", action="store_false", help="never prefetch weights to SRAM")
     add("--disable-ifm-reuse", dest="input_reuse", action="store_false", help="never write an output over an input")
+    add("--disable-chaining", dest="chaining", action="store_false", help="never chain operations on an Ethos-U85")
+    add("--disable-fwd", dest="fast_decoder", action="store_false", help="never use the U85's fast weight decoder")
     add("--no-verify", dest="verify", action="store_false", help="skip the check in the simulator")
 
     add = parser.add_argument_group("output").add_argument

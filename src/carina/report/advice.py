@@ -1,5 +1,6 @@
-"""What a user could change for the better. Every figure comes from this compile."""
+"""What a user could change for the better. Every figure comes from a real compile."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from carina.compiler.compilation import Compilation
@@ -12,8 +13,8 @@ from carina.report.model import Report
 _WORTH_SAYING: Final = 0.05
 
 
-def advise(report: Report, compilation: Compilation) -> tuple[str, ...]:
-    sram = _more_sram(report), _less_sram(report)
+def advise(report: Report, compilation: Compilation, others: Sequence[Report]) -> tuple[str, ...]:
+    sram = [_trade(report, other) for other in others]
     return tuple(filter(None, (_integer_io(report, compilation.source), *sram, channel_advice(report, compilation))))
 
 
@@ -30,27 +31,12 @@ def _integer_io(report: Report, source: Model) -> str | None:
     )
 
 
-def _own_cycles(report: Report) -> int | None:
-    """The search's estimate for this build, since only its own estimates can be compared."""
-    return min((point.cycles for point in report.front if point.sram_bytes <= report.sram_bytes), default=None)
-
-
-def _more_sram(report: Report) -> str | None:
-    if not (cycles := _own_cycles(report)):
-        return None
-    fastest = min(point.cycles for point in report.front)
-    point = min(point for point in report.front if point.cycles <= 1.01 * fastest)
-    if (saved := 1 - point.cycles / cycles) < _WORTH_SAYING:
-        return None
-    more = format_size(point.sram_bytes - report.sram_bytes)
-    return f"{more} more SRAM saves about {saved:.0%} of the NPU's time (--sram {point.sram_bytes})"
-
-
-def _less_sram(report: Report) -> str | None:
-    if not (cycles := _own_cycles(report)) or report.sram_budget_bytes is not None:
-        return None
-    point = min(report.front)
-    if point.sram_bytes > (1 - 2 * _WORTH_SAYING) * report.sram_bytes:
-        return None
-    slower = max(0, point.cycles / cycles - 1)
-    return f"--optimise Size needs about {format_size(point.sram_bytes)} of SRAM, and {slower:.0%} more NPU time"
+def _trade(report: Report, other: Report) -> str | None:
+    extra_bytes, slower = other.sram_bytes - report.sram_bytes, other.total_cycles / max(report.total_cycles, 1) - 1
+    if extra_bytes > 0 and -slower >= _WORTH_SAYING:
+        return (
+            f"{format_size(extra_bytes)} more SRAM saves {-slower:.0%} of the time (--optimise Performance, no --sram)"
+        )
+    if -extra_bytes >= 2 * _WORTH_SAYING * report.sram_bytes > 0 and other.optimise == "Size":
+        return f"--optimise Size needs {format_size(other.sram_bytes)} of SRAM, and {max(slower, 0):.0%} more time"
+    return None

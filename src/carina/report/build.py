@@ -67,7 +67,8 @@ def report_of_file(
     return report
 
 
-def report_of_compilation(name: str, compilation: Compilation) -> Report:
+def report_of_compilation(name: str, compilation: Compilation, others: Sequence[Report] = ()) -> Report:
+    """`others` are builds of the same model that the advice may point to."""
     file = read_compiled(compilation.data)
     target = compilation.target
     if not compilation.subgraphs:
@@ -103,7 +104,7 @@ def report_of_compilation(name: str, compilation: Compilation) -> Report:
         allocations=tuple(allocations),
         front=tuple(FrontPoint(int(point.sram_bytes), int(point.cycles)) for point in main.front),
     )
-    return report._replace(advice=advise(report, compilation))
+    return report._replace(advice=advise(report, compilation, others))
 
 
 def _report(

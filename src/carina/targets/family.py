@@ -45,6 +45,10 @@ class Npu(ABC):
     def best_block(self, job: Job, system: System, same_weights: bool = False) -> tuple[Block, Cost]:
         """The fastest legal block. With `same_weights`, the fastest that keeps the weight order of `job.block`."""
 
+    def limited(self, chaining: bool, fast_decoder: bool) -> "Npu":
+        """This NPU with the features that are False left unused, if it has them."""
+        return self
+
     def weight_formats(self, job: Job, weights: Array, system: System) -> Iterator[Job]:
         """The job in each other format that may be faster, with its best block and the size of its weights.
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from carina.kernels.ir import ChannelScales
 from carina.numerics.types import Array
+from carina.program.arithmetic import INDEXING
 from carina.program.commands import Block, Command, Job, Stream, Transfer
 from carina.program.cost import Cost
+from carina.program.indexing import as_issued
 from carina.targets.accelerators import Accelerator
 from carina.targets.family import Npu
 from carina.targets.system import System
@@ -18,10 +20,16 @@ class U85(Npu):
     keeps_tables = True
     has_weight_formats = True
 
-    def __init__(self, accelerator: Accelerator) -> None:
+    def __init__(self, accelerator: Accelerator, chaining: bool = True, fast_decoder: bool = True) -> None:
         self.accelerator = accelerator
         self.macs = accelerator.macs
         self.capabilities = capabilities_of(self.macs)
+        self.fast_decoder = fast_decoder
+        if not chaining:
+            self.capabilities = self.capabilities._replace(most_chain_members=1)
+
+    def limited(self, chaining: bool, fast_decoder: bool) -> Npu:
+        return U85(self.accelerator, chaining, fast_decoder)
 
     def encode(self, commands: Sequence[Command]) -> tuple[bytes, tuple[int, ...]]:
         return encoder.encode(commands, self.macs)
@@ -39,13 +47,16 @@ class U85(Npu):
         return blocks.slice_channels(job, self.macs)
 
     def cost(self, command: Job | Transfer, system: System) -> Cost:
-        return timing.cost(command, self.macs, system)
+        return timing.cost(as_issued(command) if isinstance(command, Job) else command, self.macs, system)
 
     def best_block(self, job: Job, system: System, same_weights: bool = False) -> tuple[Block, Cost]:
+        if job.operation in INDEXING:
+            return job.block, self.cost(job, system)
         return timing.best_block(job, self.macs, system, same_weights)
 
     def weight_formats(self, job: Job, weights: Array, system: System) -> Iterator[Job]:
-        return formats.weight_formats(job, weights, self.macs, system)
+        others = formats.weight_formats(job, weights, self.macs, system)
+        return (other for other in others if self.fast_decoder or not other.block.fast_weights)
 
     def weight_order(self, job: Job) -> tuple[int, ...]:
         return streams.weight_order(job, self.macs)
