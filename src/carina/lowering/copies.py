@@ -11,6 +11,7 @@ from carina.lowering.tiling import Nest, joint_runs, tile_elements, turned_forwa
 from carina.lowering.transposing import Form, selections
 from carina.numerics.types import INT16, value_range
 from carina.program.arithmetic import Activation, Arithmetic, Operation, Upscale
+from carina.program.commands import BRICK_CHANNELS
 
 _FEW_ELEMENTS: Final = 64  # Quick to copy even one by one.
 _FEW_REPEATS: Final = 4
@@ -54,10 +55,11 @@ def is_avoidable(builder: KernelBuilder, source: Strided) -> bool:
     return whole and source.buffer.data is None and source.buffer not in builder.estimator.in_arena
 
 
-def estimated_cycles(builder: KernelBuilder, steps: list[Step]) -> float:
+def estimated_cycles(builder: KernelBuilder, steps: list[Step], hopeful: bool = True) -> float:
+    """With `hopeful`, copies that clean-ups are likely to remove cost nothing."""
     kernels = [step for step in steps if isinstance(step, Kernel)]
     for step in steps:
-        if isinstance(step, Copy) and (step.arithmetic or not is_avoidable(builder, step.source)):
+        if isinstance(step, Copy) and (step.arithmetic or not hopeful or not is_avoidable(builder, step.source)):
             kernels += kernels_of(step, builder, False)
     return sum(builder.estimator.cycles(kernel) for kernel in kernels)
 
@@ -86,10 +88,17 @@ def _plain(copy: Copy, builder: KernelBuilder) -> list[Form]:
     unscaled = (arithmetic.multiplier, arithmetic.shift) == (1, 0)
     keeps = unscaled and copy.source.dtype == copy.target.dtype and arithmetic.activation is Activation.NONE
     operation = Operation.MAX_POOL if keeps else Operation.SUM_POOL
-    return [
-        Form(Kernel(operation, nest.views[1], nest.views[0], arithmetic, copy.origin, table=copy.table), nest)
-        for nest in tile_elements((copy.target, copy.source), builder.capabilities)
-    ]
+
+    def tiled(shallow: bool) -> list[Form]:
+        return [
+            Form(Kernel(operation, nest.views[1], nest.views[0], arithmetic, copy.origin, table=copy.table), nest)
+            for nest in tile_elements((copy.target, copy.source), builder.capabilities, shallow)
+        ]
+
+    forms = tiled(False)
+    if forms[0].kernel.output.shape[2] > BRICK_CHANNELS and copy.target.buffer in builder.estimator.in_arena:
+        return min(forms, tiled(True), key=lambda forms: _cycles(forms, builder))
+    return forms
 
 
 def _repeating(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> list[Form]:

@@ -18,6 +18,7 @@ from carina.lowering.shapes import with_best_shapes
 from carina.lowering.steps import Copy, Step, buffers_written
 from carina.lowering.strided import dense, reshaped
 from carina.lowering.tiling import natural_shape
+from carina.program.arithmetic import INDEXING
 from carina.targets.family import Target
 
 RULES: Final[Rules] = {
@@ -105,8 +106,12 @@ class _Lowering:
 
             steps = chained(steps, pinned, builder)
         tensors = {buffer: value for value, buffer in self.buffers.items()}
+        # The check sees what jobs write, and these are written by transfers.
+        unseen = {step.output.buffer for step in steps if isinstance(step, Kernel) and step.operation in INDEXING}
         probes = {
-            value: place._replace(dtype=value.dtype) for value, place in probes.items() if value not in self.buffers
+            value: place._replace(dtype=value.dtype)
+            for value, place in probes.items()
+            if value not in self.buffers and place.buffer not in unseen
         }
         kernels = with_best_shapes(Kernels(steps, inputs, outputs, states, tensors, probes))
         builder.estimator.in_arena.update(kernels.tensors)

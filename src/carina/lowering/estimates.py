@@ -26,6 +26,10 @@ class Estimator:
         self._known: dict[Job, float] = {}
         self.in_arena: set[Buffer] = set()
 
+    def is_far(self, buffer: Buffer) -> bool:
+        """Whether it must lie in a slower memory than other maps can."""
+        return self._sram != SCRATCH and buffer in self.in_arena
+
     def cycles(self, kernel: Kernel, repeats: int = 1) -> float:
         """For the kernel and others like it that share its weights."""
         weights: tuple[Span, ...] = ()

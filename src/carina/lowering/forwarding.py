@@ -7,6 +7,7 @@ from dataclasses import replace
 from carina.graph.ir import Value
 from carina.kernels.ir import Buffer, HostCall, Kernel, Strided
 from carina.lowering.builder import KernelBuilder
+from carina.lowering.copies import estimated_cycles
 from carina.lowering.fusion import fused, retyped
 from carina.lowering.relocation import Relocation
 from carina.lowering.steps import Copy, Step, buffers_read, buffers_written
@@ -96,6 +97,8 @@ class Forwarder:
             if (found := _relocated(self._steps[user], old, relocation, self._builder)) is None:
                 return
             changed[user] = found
+        if self._builder.estimator.is_far(new) and not self._is_quicker(changed, copy):
+            return
         self._steps.update(changed)
         del self._steps[index]
         for users in (self._readers, self._writers):
@@ -104,6 +107,13 @@ class Forwarder:
         for value, place in self._probes.pop(old, ()):
             if (moved := relocation.strided(place)) is not None:
                 self._probes[new].append((value, moved))
+
+    def _is_quicker(self, changed: dict[int, Step], copy: Copy) -> bool:
+        """Short bursts to a slow memory can cost more than one flat copy there."""
+        before = [copy, *[self._steps[index] for index in changed]]
+        return estimated_cycles(self._builder, list(changed.values()), False) < estimated_cycles(
+            self._builder, before, False
+        )
 
 
 def _relocated(step: Step, old: Buffer, relocation: Relocation, builder: KernelBuilder) -> Step | None:

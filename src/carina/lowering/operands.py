@@ -11,7 +11,7 @@ from carina.kernels.ir import Kernel, Strided
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.strided import broadcast, has_adjacent_channels, memory_order, permuted, reshaped, runs_forward
 from carina.lowering.tiling import tile_elements
-from carina.numerics.types import Array, DType
+from carina.numerics.types import Array, DType, round_up
 from carina.program.arithmetic import Arithmetic, Operation
 
 _LANES: Final = 8
@@ -97,10 +97,10 @@ def _spread(builder: KernelBuilder, x: Strided) -> Strided:
 def _with_channels_tiled(builder: KernelBuilder, target: Strided, first: Strided, x: Value) -> Sequence[Strided]:
     """A constant for each of a few channels is repeated until it fills the lanes. Empty where that is not the case."""
     channels, count = x.size, math.prod(target.shape)
-    if x.data is None or not 1 < channels < 2 * _LANES or x.shape[-1] != channels or count < _LEAST_TILED:
+    if x.data is None or not 1 < channels < 4 * _LANES or x.shape[-1] != channels or count < _LEAST_TILED:
         return ()
     depth = math.lcm(channels, _LANES)
-    if depth == channels or count % depth:
+    if round_up(channels, _LANES) <= 1.25 * channels or count % depth:
         return ()
     shape = count // depth, depth
     output, source = reshaped(target, shape), reshaped(first, shape)

@@ -88,14 +88,17 @@ def turned_forward(operands: Sequence[Strided], rank: int | None = None) -> Sequ
     ]
 
 
-def tile_elements(operands: Sequence[Strided], capabilities: Capabilities) -> list[Nest]:
-    """For an output and its inputs, all of one shape. Only the second input may have strides of 0."""
+def tile_elements(operands: Sequence[Strided], capabilities: Capabilities, shallow: bool = False) -> list[Nest]:
+    """For an output and its inputs, all of one shape. Only the second input may have strides of 0.
+
+    With `shallow`, pixels are cut to a brick's depth where they can be, whatever that does to the layouts.
+    """
     operands = turned_forward(operands)
     runs = joint_runs(operands, len(operands[0].shape))
     channels: Run = (1, *[x.dtype.itemsize for x in operands])
     if runs and all(stride in (0, item) for stride, item in zip(runs[-1][1:], channels[1:])):
         channels = runs.pop()
-        depth = _depth(channels[0], operands[1].buffer, capabilities)
+        depth = _shallow_depth(channels[0]) if shallow else _depth(channels[0], operands[1].buffer, capabilities)
         if depth < channels[0]:
             outer, channels = split(channels, depth)
             runs.append(outer)
@@ -120,7 +123,11 @@ def _depth(count: int, near: Buffer, capabilities: Capabilities) -> int:
             count = width * depth
     elif count <= _LONG_VECTOR:
         return count
-    # Up to a brick deep, NHWC moves whole rows at a time.
+    return _shallow_depth(count)
+
+
+def _shallow_depth(count: int) -> int:
+    """Up to a brick deep, NHWC moves whole rows at a time."""
     shallow = next((depth for depth in (BRICK_CHANNELS, 8, 15, 14, 7, 13) if count % depth == 0), count)
     return shallow if count > 2 * BRICK_CHANNELS else count
 
