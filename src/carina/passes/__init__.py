@@ -31,4 +31,4 @@ def optimise(graph: Graph, npu: Npu, lean: bool = False) -> Graph:
     """Keeps every Value that a Foreign operation, an output or a state uses. With `lean`, memory comes before speed."""
     graph = fuse_rescales(graph)
     graph = rewrite(with_live_nodes(graph, graph.nodes), _RULES)
-    return prune_channels(absorb_shuffles(graph))
+    return absorb_shuffles(prune_channels(graph))

@@ -19,6 +19,7 @@ from carina.passes.movement import take_channels
 from carina.passes.ranges import Ranges
 
 _MOST_SWEEPS: Final = 8
+_FEWEST_FOR_TAKE: Final = 48
 _Link = tuple[Value, Array | slice, slice]  # An input, and which of its channels give which of the result's.
 _ALL: Final = slice(None)
 
@@ -103,12 +104,17 @@ def _kept_channels(graph: Graph, read: dict[Value, Array]) -> dict[Value, Array]
         for op, links in steps:
             for x, own, theirs in links or ():
                 mask, source = kept[op.result][theirs], kept[x][own] if x in kept else np.True_
-                if (source > mask).any():
+                if (source > mask).any() and not _worth_a_take(op, mask):
                     mask |= source
                     settled = False
         if settled:
             return kept
     return None
+
+
+def _worth_a_take(op: Op, needed: Array) -> bool:
+    """Whether a depthwise convolution should pick its few channels out of an input that others need more of."""
+    return isinstance(op, Conv) and len(needed) >= _FEWEST_FOR_TAKE and 3 * needed.sum() <= len(needed)
 
 
 def _rebuilt(graph: Graph, kept: dict[Value, Array]) -> Graph:
@@ -126,12 +132,14 @@ def _rebuilt(graph: Graph, kept: dict[Value, Array]) -> Graph:
             builder.nodes.append(op := replace(op, weights=op.weights.compress(kept[x], 3)) if x in kept else op)
             value = op.result
         elif is_channelwise(op):
+            if isinstance(op, Conv):
+                inputs = [take_channels(builder, inputs[0], _places(kept.get(x), channels))]
             builder.nodes.append(op := with_channels(op, channels, inputs))
             value = op.result
         elif joins_channels(op):
             value = builder.concat(inputs, -1)
         elif (picked := picked_channels(op)) is not None:
-            value = take_channels(builder, inputs[0], (np.cumsum(kept[x]) - 1)[picked[channels]])
+            value = take_channels(builder, inputs[0], _places(kept.get(x), picked[channels]))
         else:
             value = builder.reshape(inputs[0], (*result.shape[:-1], len(channels)))
         if result in kept:
@@ -139,3 +147,8 @@ def _rebuilt(graph: Graph, kept: dict[Value, Array]) -> Graph:
         else:
             builder.define(result, value)
     return replace(graph, nodes=tuple(builder.nodes))
+
+
+def _places(kept: Array | None, channels: Array) -> Array:
+    """Where these channels are among those that are kept."""
+    return channels if kept is None else np.asarray(np.cumsum(kept)[channels] - 1)

@@ -1,6 +1,7 @@
 """Rectifiers with a slope below zero. Shorter forms are taken only where trying every input shows them exact."""
 
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
@@ -8,10 +9,14 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Prelu
 from carina.lowering.expansions import limits
+from carina.lowering.expansions.slopes import Mix, fit_mix
 from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64, Array, value_range
-from carina.numerics.window import POINT
+from carina.numerics.window import POINT, Axis, Window
+
+_MIX_PIXELS: Final = 128  # With fewer, a mix gains less than its weights cost.
+_MOST_DENSE_CHANNELS: Final = 32  # Up to here the output stage sets a convolution's pace, so idle weights are free.
 
 
 def expand_prelu(op: Prelu, builder: GraphBuilder) -> Value:
@@ -26,6 +31,9 @@ def expand_prelu(op: Prelu, builder: GraphBuilder) -> Value:
         wanted = np.where(inputs >= 0, above, below)
         if len(slopes) == 1 and x.dtype.itemsize == 1:
             return builder.lookup(x, wanted[:, 0].copy())
+        mix_pays = x.dtype == dtype and len(slopes) > 1 and x.size >= _MIX_PIXELS * len(slopes)
+        if mix_pays and (mixed := _as_mix(op, slopes, inputs[:, 0], wanted, builder)) is not None:
+            return mixed
         for kind, choose in ((BinaryKind.MAX, np.maximum), (BinaryKind.MIN, np.minimum)):
             if np.array_equal(choose(above, below), wanted):
                 return builder.binary(kind, _positive(op, op.positive, builder), _sloped(op, x, slopes, builder), dtype)
@@ -59,6 +67,42 @@ def _sloped(op: Prelu, x: Value, slopes: Array, builder: GraphBuilder) -> Value:
     weights, bias = np.resize(slopes, (channels, 1, 1, 1)).astype(INT16), np.zeros(channels, INT64)
     scaled = builder.add(Conv, image.shape, dtype, image, op.input_zero, weights, bias, POINT, channels, op.negative)
     return builder.reshape(scaled, x.shape)
+
+
+def _as_mix(op: Prelu, slopes: Array, inputs: Array, wanted: Array, builder: GraphBuilder) -> Value | None:
+    """One convolution of the input and a rectified copy of it. The copy is quickest if it is not scaled."""
+    x, zero, positive = op.input, op.input_zero, op.positive
+    least, greatest = value_range(x.dtype)
+    above, below = (int(stage.multipliers[0]) / 2 ** int(stage.shifts[0]) for stage in (positive, op.negative))
+    if above <= 0 or not (least <= zero <= greatest and positive.low <= positive.zero <= positive.high):
+        return None
+    rectified = Stage.of(x.dtype, zero=zero, clamp=(zero, greatest))
+    scaled, belows = replace(positive, low=positive.zero), slopes * below
+    for lowered, stage, gains in (
+        (False, rectified, above - belows),
+        (False, scaled, 1 - belows / above),
+        (True, scaled, np.ones(len(slopes))),  # Where the scaled copy saturates, the input has to stop too.
+    ):
+        terms = np.stack([inputs.clip(max=0) if lowered else inputs, apply_stage(inputs, stage, INT64) - stage.zero])
+        if (mix := fit_mix(terms, np.stack([belows, gains], axis=1), wanted, op.negative)) is not None:
+            first = builder.rescale(x, x.dtype, Stage.of(x.dtype, clamp=(least, zero))) if lowered else x
+            mix = mix._replace(bias=mix.bias + mix.weights[:, 1] * (zero - stage.zero))
+            return _mixed(builder, first, builder.rescale(x, x.dtype, stage, zero), zero, mix)
+    return None
+
+
+def _mixed(builder: GraphBuilder, first: Value, second: Value, zero: int, mix: Mix) -> Value:
+    *_, channels = first.shape
+    shape = first.shape if len(first.shape) == 4 else (1, 1, first.size // channels, channels)
+    parts = [builder.reshape(part, shape) for part in (first, second)]
+    if channels <= _MOST_DENSE_CHANNELS:
+        weights = np.hstack([np.diag(column) for column in mix.weights.T])[:, None, None]
+        both, window, groups = builder.concat(parts, 3), POINT, 1
+    else:
+        weights, window, groups = mix.weights[:, :, None, None], Window(Axis(2, 2)), channels
+        both = builder.reshape(builder.concat(parts, 2), (shape[0], -1, *shape[2:]))
+    fields = zero, weights.astype(INT16, order="C"), mix.bias, window, groups, mix.stage
+    return builder.add(Conv, shape, first.dtype, both, *fields)
 
 
 def _as_sum(op: Prelu, slopes: Array | None, builder: GraphBuilder) -> Value:
