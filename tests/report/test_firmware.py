@@ -130,6 +130,14 @@ def test_resource_variables_on_the_cpu_are_set_up(tmp_path):
     assert "MicroResourceVariables::Create(allocator, 1)" in firmware.files["net_tflm.cc"]
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+@pytest.mark.parametrize("ignored", ["", "READ_VARIABLE"])
+def test_the_set_up_is_valid_cpp(tmp_path, ignored):
+    exported(tmp_path, small_models.streaming(), ignore_ops=ignored)
+    run(tmp_path, "g++", "-std=c++11", "-Wall", "-Wextra", "-Werror", f"-I{STUBS}", "-c", "net_tflm.cc")
+    assert b"net_self_test" in (tmp_path / "net_tflm.o").read_bytes()
+
+
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
 def test_the_cmake_file_builds(tmp_path):
     exported(tmp_path / "a b", small_models.classifier(), output_format="raw")
