@@ -1,16 +1,20 @@
 """A compile checks itself: each stream runs on the simulator, against the Graph as it was imported."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from carina.compiler.compilation import Levels
 from carina.errors import InternalError, InvalidStream
 from carina.formats.payload import read_payload
+from carina.graph.build import GraphBuilder
 from carina.graph.evaluate import Evaluator
-from carina.graph.ir import Foreign, Value
+from carina.graph.ir import Foreign, Graph, Origin, Value
+from carina.graph.ops import Gather, Scatter, Unary, UnaryKind
 from carina.kernels.ir import Buffer, HostCall, Strided
-from carina.numerics.types import Array, round_up
+from carina.numerics.scaling import Stage
+from carina.numerics.types import INT32, Array, round_up
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, INPUTS, OUTPUTS, SCRATCH, Job, Span
 from carina.program.ir import Part, Segment
 from carina.runtime.samples import sample
@@ -68,7 +72,7 @@ class _Checker:
                     self.probes[value] = place
         commands = sum(len(segment.commands) for segment in segments)
         self.is_small = probed_bytes + len(constants) <= _SMALL_BYTES and commands <= _SMALL_COMMANDS
-        self.evaluator = Evaluator(self.graph)
+        self.evaluator = Evaluator(_with_indices_in_range(self.graph))
         self.compared: set[Value] = set()
 
     def _span(self, buffer: Buffer) -> Span:
@@ -153,6 +157,18 @@ class _Checker:
             f"on {kind} input, {len(wrong):,} of {value.size:,} elements differ",
             f"element {list(place)} is {np.atleast_1d(found)[place]}, not {np.atleast_1d(expected)[place]}",
         )
+
+
+def _with_indices_in_range(graph: Graph) -> Graph:
+    """Made-up inputs give indices that no real one may. The simulator holds those to the first or the last row."""
+    builder = GraphBuilder(Origin(0, 0, "", ""))
+    for node in graph.nodes:
+        if isinstance(node, Gather | Scatter):
+            words = builder.add(Unary, node.indices.shape, INT32, UnaryKind.WRAP, node.indices, 0, Stage.of(INT32))
+            rows = Stage.of(INT32, clamp=(0, node.values.shape[1] - 1))
+            node = replace(node, indices=builder.rescale(words, INT32, rows))
+        builder.nodes.append(node)
+    return replace(graph, nodes=tuple(builder.nodes))
 
 
 def _made_up(node: Foreign, kind: str, seed: int) -> list[Array]:

@@ -130,10 +130,11 @@ class Word:
 
 def inverse(half: Word, bits: int = 31) -> Word:
     """1 / half with two integer bits, for fractions of `bits` bits from 1/2 to 1, by gemmlowp's three Newton steps."""
+    is_normal = half.value.bounds is not None and half.value.bounds[0] >= 1 << bits - 1
     estimate: Word = half.times(round(-8 / 17 * 2**bits), bits) + round(12 / 17 * 2**bits)
     for _ in range(3):
         error: Word = (1 << bits - 2) - half.times(estimate, bits)
-        if (bounds := half.value.bounds) and bounds[0] >= 1 << bits - 1:
+        if is_normal:
             error = error.within(-(1 << bits - 6), 1 << bits - 6)  # The first guess is within 1/17.
         estimate += estimate.times(error, bits) * 4
-    return estimate
+    return estimate.within(0, 1 << bits - 1) if is_normal else estimate

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from carina.graph.ir import Foreign, Origin, Value
 from carina.numerics.types import Array, DType, Shape
 from carina.numerics.window import POINT, Window
-from carina.program.arithmetic import Arithmetic, Move, Operation, Resize, Upscale
+from carina.program.arithmetic import INDEXING, Arithmetic, Move, Operation, Resize, Upscale
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,6 +107,11 @@ class Kernel:
     @property
     def tables(self) -> tuple[bytes, ...]:
         return tuple(filter(None, (self.table, *(link.table for link in self.followers))))
+
+    @property
+    def is_indivisible(self) -> bool:
+        """Whether its rows are not the rows of its maps, so that it cannot be cut."""
+        return self.move is not None or self.operation in INDEXING
 
     @property
     def shape(self) -> tuple[int, int, int]:

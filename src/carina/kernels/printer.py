@@ -31,7 +31,10 @@ def format_kernels(kernels: Kernels, origins: bool = True) -> str:
         if isinstance(step, HostCall):
             origin, text = step.node.origin, f"{names(step.outputs)} = host {names(step.inputs)}"
         else:
-            arguments = ", ".join([*map(viewed, step.inputs), *_attributes(step)])
+            arguments = ", ".join([*map(viewed, filter(None, (step.input, step.input2))), *_attributes(step)])
+            for link in step.followers:
+                operands = [str(link.input_type), *map(viewed, filter(None, [link.input2])), *_fields(link.arithmetic)]
+                arguments += f" then {format_field(link.operation)} {', '.join(operands)}"
             origin, text = step.origin, f"{viewed(step.output)} = {format_field(step.operation)} {arguments}"
         lines.append(f"  {text}  // {origin}" if origins else f"  {text}")
     return "\n".join([*lines, f"  return {names(kernels.outputs)}", "}"])
@@ -45,13 +48,17 @@ def _attributes(kernel: Kernel) -> list[str]:
         fields["upscale"] = kernel.upscale
     if kernel.weights is not None:
         fields["weights"] = kernel.weights
+    fields |= {name: value for name, value in (("move", kernel.move), ("resize", kernel.resize)) if value}
+    return [f"{name}={format_field(value)}" for name, value in fields.items()] + _fields(kernel.arithmetic)
+
+
+def _fields(arithmetic: Arithmetic) -> list[str]:
     defaults = Arithmetic._field_defaults
-    fields |= {
-        name: value
-        for name, value in kernel.arithmetic._asdict().items()
+    return [
+        f"{name}={format_field(value)}"
+        for name, value in arithmetic._asdict().items()
         if name not in defaults or _differs(value, defaults[name])
-    }
-    return [f"{name}={format_field(value)}" for name, value in fields.items()]
+    ]
 
 
 def _differs(value: object, default: object) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from carina.errors import InternalError
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, View
 from carina.numerics.types import Array, ceil_div
-from carina.program.arithmetic import SUMS_CHANNELS, WEIGHTED, Operation, Upscale
+from carina.program.arithmetic import INDEXING, SUMS_CHANNELS, WEIGHTED, Operation, Upscale
 
 
 def verify_kernels(kernels: Kernels) -> None:
@@ -44,18 +44,24 @@ def verify_kernels(kernels: Kernels) -> None:
 def _shape_faults(kernel: Kernel) -> Iterator[str]:
     source, second, output, weights = kernel.input, kernel.input2, kernel.output, kernel.weights
     doubling = 1 if kernel.upscale is Upscale.NONE else 2
-    reach = tuple(ceil_div(axis.reach(size), doubling) for axis, size in zip(kernel.window, output.shape))
-    depth = source.shape[2] if kernel.operation in SUMS_CHANNELS else output.shape[2]
-    if source.shape != (*reach, depth):
+    shape, indexes = kernel.shape, kernel.operation in INDEXING
+    reach = tuple(ceil_div(axis.reach(size), doubling) for axis, size in zip(kernel.window, shape))
+    depth = source.shape[2] if kernel.operation in SUMS_CHANNELS else shape[2]
+    if source.shape[2] != depth or (source.shape[:2] != reach and not kernel.resize and not indexes):
         yield f"its input is {source.shape}, but its window reaches {(*reach, depth)}"
-    if second and any(size not in (1, wanted) for size, wanted in zip(second.shape, output.shape)):
-        yield f"its second input, {second.shape}, does not broadcast to {output.shape}"
+    if second and kernel.operation is Operation.MATMUL:
+        if second.shape != (1, shape[2], depth):
+            yield f"its second input is {second.shape}, not {(1, shape[2], depth)}"
+    elif not indexes:
+        for view in kernel.inputs[1:]:
+            if any(size not in (1, wanted) for size, wanted in zip(view.shape, shape)):
+                yield f"its second input, {view.shape}, does not broadcast to {shape}"
     if kernel.operation in WEIGHTED:
         taps = kernel.window.rows.taps, kernel.window.columns.taps
-        wanted = output.shape[2], *taps, depth if kernel.operation is Operation.CONV else 1
+        wanted = shape[2], *taps, depth if kernel.operation is Operation.CONV else 1
         if weights is None or weights.shape != wanted:
             yield f"it needs weights of shape {wanted}"
-        if kernel.scales is None or any(len(field) != output.shape[2] for field in kernel.scales):
+        if kernel.scales is None or any(len(field) != shape[2] for field in kernel.scales):
             yield "it needs a bias and a scale for each channel"
     for view in kernel.inputs:
         if min(view.row_stride, view.column_stride) <= 0:
@@ -73,7 +79,7 @@ def _access_faults(kernel: Kernel, marks: Callable[[Buffer], Array], is_state: b
         yield "it reads bytes that nothing has written"
     whole = marks(kernel.output.buffer)
     own = _bytes(kernel.output, whole)
-    if own.any() and not is_state:
+    if own.any() and not is_state and kernel.operation is not Operation.SCATTER:
         yield "it writes bytes that are written already"
     own[...] = 2
     if np.count_nonzero(whole == 2) != own.size:

@@ -12,7 +12,7 @@ from carina.lowering.builder import KernelBuilder, Rules, stored_type
 from carina.lowering.copies import kernels_of
 from carina.lowering.estimates import Estimator
 from carina.lowering.expansions import expand
-from carina.lowering.forwarding import Forwarder, live_steps
+from carina.lowering.forwarding import Forwarder, live_steps, with_updates
 from carina.lowering.orientation import may_gain_by_turning
 from carina.lowering.shapes import with_best_shapes
 from carina.lowering.steps import Copy, Step, buffers_written
@@ -191,7 +191,7 @@ class _Lowering:
         return self.buffers[value]
 
     def _update(self, states: tuple[StateBuffer, ...]) -> None:
-        """Writes the states once nothing needs their old elements."""
+        """Writes each state as soon as nothing needs their old elements."""
         builder, old = self.builder, {state.buffer for state in states}
         origins = {value: node.origin for node in self.graph.nodes for value in node.results} if states else {}
         changed = []
@@ -202,10 +202,9 @@ class _Lowering:
                 if reshaped(place, after.shape) == reshaped(dense(state.buffer, after.shape, place.dtype), after.shape):
                     continue
                 place = builder.gather(after, after.shape)
-            changed.append((place, state.buffer, builder.origin))
-        for place, buffer, origin in changed:
-            self._start(origin)
-            builder.copy(place, dense(buffer, place.shape, place.dtype))
+            changed.append(Copy(place, dense(state.buffer, place.shape, place.dtype), builder.origin))
+        if changed:
+            builder.steps = with_updates(builder.steps, changed)
 
     def _realised(self, steps: list[Step]) -> tuple[Kernel | HostCall, ...]:
         last_write = {buffer: index for index, step in enumerate(steps) for buffer in buffers_written(step)}

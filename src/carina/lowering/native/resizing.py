@@ -41,9 +41,9 @@ def lower_interpolate(op: Interpolate, builder: KernelBuilder) -> Strided | Valu
     target = builder.allocate(op.result.shape, dtype)
     check_kernel_count(x.shape[0])
     for image in range(x.shape[0]):
-        views = (as_view(sliced(each, 0, range(image, image + 1))) for each in (source, target))
+        view, output = (as_view(sliced(each, 0, range(image, image + 1))) for each in (source, target))
         resize = Resize(rows[0], columns[0])
-        builder.steps.append(Kernel(Operation.RESIZE_BILINEAR, *views, arithmetic, builder.origin, resize=resize))
+        builder.steps.append(Kernel(Operation.RESIZE_BILINEAR, view, output, arithmetic, builder.origin, resize=resize))
     return target
 
 
@@ -72,7 +72,7 @@ def repetition(copy: Copy, builder: KernelBuilder) -> Form | None:
     source, target = copy.source, copy.target
     runs: list[Run] = list(zip(source.shape, target.strides, source.strides))
     channels = runs.pop()[0] if runs[-1][1:] == (target.dtype.itemsize, source.dtype.itemsize) else 1
-    axes = []
+    axes: list[Run] = []
     while runs and len(axes) < 2:
         repeats, step, _ = runs.pop() if not runs[-1][2] else (1, runs[-1][1], 0)
         size, _, stride = runs.pop() if runs and runs[-1][1] == repeats * step and runs[-1][2] else (1, 0, 0)
