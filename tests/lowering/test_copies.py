@@ -133,6 +133,13 @@ def test_a_state_is_copied_if_its_old_value_is_read_later(net):
     assert operations(graph) == ["CONV", "MIN", "MAX_POOL"]
 
 
+def test_a_state_is_written_back_before_unrelated_work(net):
+    before = Value(SHAPE, INT8, tensor=9)
+    queue = net.concat([before, net.input((1, 1, 6, 16))], 1)
+    graph = net.graph(net.conv(net.conv(queue, 16), 16), states=[State(before, net.slice(queue, 1, 1, 8), 0)])
+    assert operations(graph) == ["MAX_POOL"] * 3 + ["CONV"] * 2
+
+
 def test_states_can_change_places(net):
     a, b = Value(SHAPE, INT8, tensor=8), Value(SHAPE, INT8, tensor=9)
     assert_lowers_exactly(net.graph(net.conv(a, 8), states=[State(a, b, 0), State(b, a, 0)]))

@@ -23,6 +23,14 @@ def live_steps(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
     return found[::-1]
 
 
+def with_updates(steps: list[Step], updates: list[Copy]) -> list[Step]:
+    """Puts each copy into a state behind the last step that makes its source or reads its target."""
+    last_write = {buffer: index for index, step in enumerate(steps) for buffer in buffers_written(step)}
+    last_read = {buffer: index for index, step in enumerate(steps) for buffer in buffers_read(step)}
+    late = [(max(last_write.get(x.source.buffer, -1), last_read.get(x.target.buffer, -1)), x) for x in updates]
+    return [step for _, step in sorted([*enumerate(steps), *late], key=lambda pair: pair[0])]
+
+
 class Forwarder:
     """Works from the last Copy to the first, so that nested concatenations move each view only once."""
 
