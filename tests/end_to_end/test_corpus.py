@@ -19,7 +19,7 @@ ON_THE_CPU = {
     "hello_world_float": {"FULLY_CONNECTED": 3},
     "mcunet_vww_80_floatio": FLOAT_EDGES,
     "mnist_lstm_float": {"UNIDIRECTIONAL_SEQUENCE_LSTM": 1, "RESHAPE": 1, "FULLY_CONNECTED": 1, "SOFTMAX": 1},
-    "movenet_lightning_192": {"QUANTIZE": 7, "DEQUANTIZE": 4, "CAST": 5, "DIV": 1, "FLOOR_DIV": 2, "GATHER_ND": 4},
+    "movenet_lightning_192": {"QUANTIZE": 4, "DEQUANTIZE": 1, "CAST": 4, "FLOOR_DIV": 2, "GATHER_ND": 3},
     "selfie_segmenter_256_floatio": FLOAT_EDGES,
     "ssd_mobilenet_v3_320_int8": {"DEQUANTIZE": 2, "TFLite_Detection_PostProcess": 1},
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from carina.graph.ir import Foreign
 from carina.graph.ops import Lookup, Transpose
 from carina.importers.tflite.call import RULES
 from tests.support.imported import assert_imports_exactly
@@ -67,6 +68,45 @@ def test_a_float_island_is_one_table(kind, seeds):
         y = net.binary("MUL", net.op(kind, [y]), y, "RELU6")
         graph = assert_imports_exactly(net.build(net.quantize(y, "int8")), every_input(x))
         assert [type(node) for node in graph.nodes] == [Lookup]
+
+
+def test_a_cast_to_float_starts_an_island():
+    net = Net()
+    x = net.input((256,), "uint8")
+    assert_imports_exactly(
+        net.build(net.quantize(net.op("CAST", [x], dtype="float32"), "int8", scale=0.9)), every_input(x)
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "zero", "on_cpu"),
+    [
+        ("SQRT", -128, []),
+        ("SQRT", 3, []),
+        ("RSQRT", -128, []),
+        ("LOG", 90, []),
+        ("LOG", -9, ["DEQUANTIZE", "LOG", "QUANTIZE"]),
+    ],
+)
+def test_an_island_with_inputs_outside_its_domain(kind, zero, on_cpu):
+    net = Net()
+    x = net.input((256,))
+    data = net.build(net.quantize(net.op(kind, [net.dequantize(x)]), "int8", zero=zero))
+    assert_imports_exactly(data, every_input(x), on_cpu)
+
+
+@pytest.mark.parametrize("kind", ["MUL", "DIV", "ADD"])
+def test_an_island_of_two_tensors(kind):
+    fused = 0
+    for seed in range(8):
+        net = Net(seed)
+        a, b = net.input((256, 1), zero=-128), net.input((256,), zero=-128 * (kind == "DIV"))
+        y = net.binary(kind, net.dequantize(a), net.dequantize(b))
+        values = np.arange(-128, 128, dtype=np.int8)
+        data = net.build(net.quantize(y, "int8", zero=-100))
+        nodes = assert_imports_exactly(data, [[values[:, None], values]], None).nodes
+        fused += not any(isinstance(node, Foreign) for node in nodes)
+    assert fused == 0 if kind == "ADD" else fused >= 6
 
 
 def test_an_island_that_only_moves_needs_no_table():

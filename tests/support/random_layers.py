@@ -438,7 +438,10 @@ def select(g, x):
 
 @layer(types=("int8",))
 def float_island(g, x):
-    y = g.net.dequantize(g.ranked(x, 1, 4))
+    x = g.ranked(x, 1, 4)
+    y = g.net.dequantize(x)
+    if g.chance(0.2):
+        return g.net.quantize(g.net.binary("MUL", y, g.net.dequantize(g.partner(x, g.broadcastable(x.shape)))), "int8")
     for _ in range(g.between(0, 3)):
         if g.chance(0.3):
             y = g.net.transpose(y, g.shuffled(range(len(y.shape))))

@@ -42,7 +42,8 @@ def operator_manual() -> str:
         "## Float operators",
         _paragraph(
             "Float operators between a DEQUANTIZE and a QUANTIZE become one table if they depend only on the "
-            "dequantised tensor and on constants of a single value. These may take part: "
+            "dequantised tensor and on constants of a single value. A product or quotient of two 8-bit tensors becomes "
+            "a table and a multiplication, if that gives all 65,536 results. These may take part: "
             f"{', '.join(sorted(islands.KINDS))}. Tables use the host's C library, as TFLite does, so on another "
             "host an entry that is very near a tie may round the other way."
         ),

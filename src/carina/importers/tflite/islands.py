@@ -1,5 +1,6 @@
-"""Float operators between a DEQUANTIZE and a QUANTIZE, which together are a function of one integer tensor."""
+"""Float operators between a DEQUANTIZE and a QUANTIZE, which together are a function of integer tensors."""
 
+import math
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
@@ -8,10 +9,12 @@ import numpy as np
 from carina.errors import Refusal
 from carina.graph.ir import Value
 from carina.importers.tflite.activations import RELU_BOUNDS, gelu_of, sigmoid
-from carina.importers.tflite.call import QUANTISED, RULES, Call, Operand
+from carina.importers.tflite.arithmetic import aligned
+from carina.importers.tflite.call import BYTES, QUANTISED, RULES, Call, Operand
 from carina.importers.tflite.multipliers import FUSED_BOUNDS, nearest_each
+from carina.importers.tflite.products import as_product
 from carina.importers.tflite.tables import F32, Function, every_value, in_single, reals_of, stored
-from carina.numerics.types import Array
+from carina.numerics.types import Array, value_range
 
 _UNARY: Final[dict[str, Function]] = {
     "ABS": np.abs,
@@ -50,14 +53,19 @@ _MOVEMENTS: Final = (
     *("BROADCAST_TO", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "GATHER", "GATHER_ND", "BATCH_TO_SPACE_ND"),
     *("RESIZE_NEAREST_NEIGHBOR", "SPLIT", "SPLIT_V", "UNPACK"),
 )
-KINDS: Final = (*_UNARY, *RELU_BOUNDS, "LEAKY_RELU", "GELU", *_BINARY, *_MOVEMENTS)
+KINDS: Final = ("CAST", *_UNARY, *RELU_BOUNDS, "LEAKY_RELU", "GELU", *_BINARY, *_MOVEMENTS)
 
 
 class Island(NamedTuple):
-    """A float tensor, as its value for each value of an integer one."""
+    """A float tensor, as its value for each value of one integer tensor, or of two."""
 
     source: Value
-    reals: Array
+    reals: Array  # An axis for each source.
+    second: Value | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(np.broadcast_shapes(self.source.shape, (self.second or self.source).shape))
 
 
 class _Moving(Call):
@@ -84,13 +92,13 @@ class Islands:
         operator, tensors = call.operator, call.scope.subgraph.tensors
         if not operator.inputs or not operator.outputs or any(tensors[n].dtype != F32 for n in operator.outputs):
             return False
-        if operator.kind != "DEQUANTIZE" and self.known.keys().isdisjoint(operator.inputs):
+        if operator.kind not in ("DEQUANTIZE", "CAST") and self.known.keys().isdisjoint(operator.inputs):
             return False
         try:
             islands = self._results(call)
         except Refusal:
             return False
-        if [island.source.size for island in islands] != [call.scope.value(n).size for n in operator.outputs]:
+        if [island.size for island in islands] != [call.scope.value(n).size for n in operator.outputs]:
             return False
         self.known.update(zip(operator.outputs, islands))
         return True
@@ -99,15 +107,25 @@ class Islands:
         kind, inputs = call.operator.kind, call.operator.inputs
         if kind == "DEQUANTIZE":
             return [Island(call.input().value, reals_of(call.quantised()))] if call.input().dtype in QUANTISED else []
-        if kind in _MOVEMENTS and call.has(slot := RULES[kind].slot) and (island := self.known.get(inputs[slot])):
-            moved = RULES[kind].translate(_Moving(call, inputs[slot], island.source))
-            return [Island(value, island.reals) for value in ([moved] if isinstance(moved, Value) else moved)]
-        sources = [self.known[number].source for number in inputs if number in self.known]
-        arguments = [reals for number in inputs if (reals := self._reals(call, number)) is not None]
-        if len(arguments) < len(inputs) or any(source is not sources[0] for source in sources):
+        if kind == "CAST" and (x := call.input()).dtype in QUANTISED:
+            return [Island(x.value, every_value(x.dtype).astype(F32))]
+        islands = [self.known[number] for number in inputs if number in self.known]
+        if not islands:
             return []
-        reals = _applied(call, arguments)
-        return [] if reals is None else [Island(sources[0], reals)]
+        source, reals, second = islands[0]
+        if kind in _MOVEMENTS and not second and call.has(slot := RULES[kind].slot) and inputs[slot] in self.known:
+            moved = RULES[kind].translate(_Moving(call, inputs[slot], source))
+            return [Island(value, reals) for value in ([moved] if isinstance(moved, Value) else moved)]
+        arguments = [each for number in inputs if (each := self._reals(call, number)) is not None]
+        if len(arguments) < len(inputs):
+            return []
+        if len(islands) == 2 and (islands[1].source is not source or islands[1].second is not second):
+            if any(island.reals.shape != (256,) for island in islands):
+                return []
+            operands = [_Moving(call, inputs[slot], islands[slot].source).input(slot) for slot in range(2)]
+            (source, second), arguments = aligned(call, *operands)[1], [reals[:, None], islands[1].reals]
+        applied = _applied(call, arguments)
+        return [] if applied is None else [Island(source, applied, second)]
 
     def _reals(self, call: Call, number: int) -> Array | None:
         """An island, or a constant of one value."""
@@ -121,11 +139,21 @@ class Islands:
     def close(self, call: Call) -> Value | None:
         """A QUANTIZE of an island."""
         island = self.known.get(call.operator.inputs[0]) if call.has(0) else None
-        if island is None or len(call.operator.outputs) != 1 or island.source.size != call.output().value.size:
+        if island is None or len(call.operator.outputs) != 1 or island.size != call.output().value.size:
             return None
         y = call.quantised_output(*QUANTISED)
         steps = nearest_each(island.reals / F32(y.scale))
-        table, x = stored(steps + y.zero, y.dtype), call.reshape(island.source, y.shape or (1,))
+        table = stored(steps + y.zero, y.dtype)
+        # C leaves these conversions undefined, and TFLite on x86 gives one extreme for them all. The Cortex-M
+        # saturates an overflow, so a table can stand in only where that comes to the same.
+        undefined, extreme = ~(np.abs(steps) < 2**31), value_range(y.dtype)[y.zero < 0]
+        if (undefined & ~np.isnan(steps) & (table != extreme)).any():
+            return None
+        table[undefined] = extreme
+        if island.second:
+            product = as_product(call, island.source, island.second, table, y.zero) if y.dtype in BYTES else None
+            return product and call.reshape(product, y.shape)
+        x = call.reshape(island.source, y.shape or (1,))
         return x if x.dtype == y.dtype and np.array_equal(table, every_value(x.dtype)) else call.lookup(x, table)
 
 
