@@ -93,7 +93,8 @@ class MapEmitter:
         self._rows0 = self._columns0 = self._row_stride = 0
         self._unused_are_set = False
 
-    def set(self, feature_map: FeatureMap) -> None:
+    def set(self, feature_map: FeatureMap, tight: bool = False) -> None:
+        """With `tight`, tile 0 is no larger than the map."""
         region, address, (rows, columns, _), dtype, layout, row_stride, column_stride, brick_stride, tiles = feature_map
         registers = self._registers
         rows0, columns0 = self._lasting.pop()
@@ -117,10 +118,12 @@ class MapEmitter:
             if wraps_across:
                 writes += write(registers.height1, tiles.rows1), write(registers.bases[1], tiles.address1)
                 writes.append(write(registers.bases[3], tiles.address3))
-        if wraps_down or self._rows0 < rows:
+        if tight:
+            rows0, columns0 = min(rows0, rows), min(columns0, columns)
+        if tight or wraps_down or self._rows0 < rows:
             self._rows0 = rows0
             writes.append(write(registers.height0, rows0))
-        if wraps_across or self._columns0 < columns:
+        if tight or wraps_across or self._columns0 < columns:
             self._columns0 = columns0
             writes.append(write(registers.width0, columns0))
         self._emitter.set(writes)

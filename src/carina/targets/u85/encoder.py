@@ -183,7 +183,7 @@ class _Encoder:
         sides = (first, self._inputs[0], common.IFM), (second, self._inputs[1], common.IFM2)
         for place, side, place_registers in (*sides, (output, self._output, common.OFM)):
             if isinstance(place, FeatureMap):
-                side.set(place)
+                side.set(place, tight=job.resize is not None and place is first)  # As in all of Vela's resizes.
             elif place is not None:
                 emitter.set([write(place_registers.region, place)])
         formats = _format(first, input_type), _format(second, input_type), _format(output, output_type)
