@@ -8,10 +8,10 @@ demo: .venv/.built
 	$(BIN)/carina compile examples/keyword_cnn.tflite --accelerator-config ethos-u55-128 --output-dir output
 	$(BIN)/carina verify examples/keyword_cnn.tflite output/keyword_cnn_vela.tflite
 
-test: .venv/.developer
+test: .venv/.developer .venv/tosa/.installed
 	$(BIN)/pytest -q -n auto
 
-test-exhaustive: .venv/.developer
+test-exhaustive: .venv/.developer .venv/tosa/.installed
 	$(BIN)/pytest -q -n auto -m exhaustive
 
 lint: .venv/.developer
@@ -56,3 +56,9 @@ test-executorch:
 	$(CLIENT)/bin/pip install -q --no-warn-conflicts . ./compat tosa-tools==2026.5.0 ml_dtypes==0.5.1 \
 		packaging pandas pyyaml ruamel.yaml tabulate
 	$(CLIENT)/bin/python tests/clients/executorch_client.py
+
+# The TOSA reference model pins its dependencies tightly, so it has an environment of its own.
+.venv/tosa/.installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/tosa
+	.venv/tosa/bin/pip install -q tosa-tools==2026.11.0
+	touch $@

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 
 from carina.numerics.types import round_up
-from carina.schedule.planner import UNLIMITED, Choice, Variant
+from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
 
 _RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
 _LEAST_GAIN = 0.005  # A rung must be this much faster than the one below, and in a large graph more.
 _LARGE_STEPS = 200
 _PRECISION = 64  # A budget is found to one part in this many.
+_ESTIMATE_ERROR = 1.02
+_WORTH_TIMING = 0.85  # A rival that may be too slow is built only if it is this much smaller.
+_SMALL_STEPS, _SMALL_PAYLOAD_BYTES = 80, 400_000
+_MOST_STEPS_FOR_RIVALS = 500
 
 
 class Front:
@@ -25,11 +29,12 @@ class Front:
             self._points[budget_bytes] = self._variant.fastest(budget_bytes)
         return self._points[budget_bytes]
 
-    def least_within(self, tolerance: float) -> Choice:
-        """The plan for the least budget that takes at most `tolerance` times the cycles of the fastest."""
+    def least_within(self, acceptable: float) -> Choice | None:
+        """The plan for the least budget that takes at most `acceptable` cycles."""
         best = self.at(self._most_bytes)
-        assert best is not None
-        acceptable, floor = best.plan.cycles * tolerance, self._variant.problem.edge_bytes
+        if best is None or best.plan.cycles > acceptable:
+            return None
+        floor = self._variant.problem.edge_bytes
         low, high = floor - 16, self._most_bytes
         # Large budgets are cheap to try, as they need no cascades, so the first steps down are short.
         trial = min(self._variant.whole_bytes, high * 3 // 4)
@@ -41,6 +46,29 @@ class Front:
                 low = trial
             trial = max(int((max(low, 1) * high) ** 0.5), high * 3 // 4 * (low < floor))
         return best
+
+
+def modest_choices(planner: Planner, variant: Variant, budget_bytes: int, tolerance: float) -> list[Choice]:
+    """The smallest plan whose estimate is within `tolerance` of the fastest, and rivals for the timeline to judge."""
+    front, steps = Front(variant, budget_bytes), len(variant.problem.order)
+    fastest = front.at(budget_bytes)
+    assert fastest is not None
+    acceptable = fastest.plan.cycles * tolerance
+    near = front.least_within(acceptable) or fastest
+    choices: list[Choice | None] = [near]
+    if steps <= _MOST_STEPS_FOR_RIVALS:
+        rival, others = None, planner.compact(variant.problem.kernels) if variant is planner.usual else []
+        for other in dict.fromkeys((variant, *others)):
+            most_bytes = int((rival or near).plan.budget_bytes * _WORTH_TIMING)
+            rival = Front(other, most_bytes).least_within(acceptable * _ESTIMATE_ERROR) or rival
+        choices.append(rival)
+    # The estimates are coarse for a short program, which is also quick to build and time.
+    if steps <= _SMALL_STEPS and variant.search.payload_bytes <= _SMALL_PAYLOAD_BYTES:
+        choices += map(front.least_within, (acceptable * _ESTIMATE_ERROR**2, fastest.plan.cycles * 1.001))
+        choices += map(front.at, (near.plan.budget_bytes * 9 // 8, variant.whole_bytes))
+        if variant is planner.usual and variant.problem.kernels.states and planner.lean:
+            choices.append(planner.lean.fastest(min(budget_bytes, planner.lean.whole_bytes)))
+    return list({(choice.variant, choice.plan.budget_bytes): choice for choice in choices if choice}.values())
 
 
 def ladder(variants: Sequence[Variant], most_bytes: int) -> list[Choice]:

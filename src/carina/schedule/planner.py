@@ -1,7 +1,7 @@
 """Plans for one subgraph at any budget, over the choices that the search itself takes as given."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from carina.compiler.options import Options
@@ -68,11 +68,12 @@ class Planner:
     ) -> None:
         self._lean, self._options, self._traits = lean, options, traits
         self._pricer = Pricer(target)
-        constants, cache = target.system.constants, target.system.cache
-        slower = constants.bytes_per_cycle < cache.bytes_per_cycle or constants.read_latency > cache.read_latency
+        constants, sram = target.system.constants, target.system.cache
+        slower = constants.bytes_per_cycle < sram.bytes_per_cycle or constants.read_latency > sram.read_latency
         self._buffering = options.buffering and slower
         self._variants: dict[tuple[object, ...], Variant] = {}
-        self.usual = self._variant(kernels, candidate_orders(kernels, traits)[0], False)
+        self._orders = cache(lambda form: candidate_orders(form, traits))
+        self.usual = self._variant(kernels, self._orders(kernels)[0], False)
 
     def _variant(
         self, kernels: Kernels, order: Sequence[Step], compact: bool, spilled: Sequence[Buffer] = ()
@@ -95,7 +96,11 @@ class Planner:
     @cached_property
     def lean(self) -> Variant | None:
         kernels = self._lean()
-        return self._variant(kernels, candidate_orders(kernels, self._traits)[0], False) if kernels else None
+        return self._variant(kernels, self._orders(kernels)[0], False) if kernels else None
+
+    def compact(self, kernels: Kernels) -> list[Variant]:
+        """Every order, with the layouts for size."""
+        return [self._variant(kernels, order, True) for order in self._orders(kernels)]
 
     @cached_property
     def all_variants(self) -> list[Variant]:
@@ -103,7 +108,7 @@ class Planner:
         found = (
             self._variant(kernels, order, compact)
             for kernels in filter(None, (self.usual.problem.kernels, self._lean()))
-            for order in candidate_orders(kernels, self._traits)
+            for order in self._orders(kernels)
             for compact in (False, True)
         )
         return list(dict.fromkeys(found))

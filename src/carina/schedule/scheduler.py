@@ -15,7 +15,7 @@ from carina.program.ir import Point, Program, Segment
 from carina.schedule.constants import Encoder, Pool
 from carina.schedule.draft import Draft, Drafter
 from carina.schedule.emission import emit
-from carina.schedule.front import Front, ladder
+from carina.schedule.front import ladder, modest_choices
 from carina.schedule.order import HostTraits
 from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
 from carina.simulator.timeline import play
@@ -23,8 +23,7 @@ from carina.targets.family import Target
 
 _NEAR_FASTEST = 1.01  # What `Performance` may give up for less SRAM,
 _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would do.
-_ESTIMATE_ERROR = 1.04
-_SMALL_STEPS, _SMALL_PAYLOAD_BYTES = 80, 400_000
+_NEAR_BUDGET = 1.05  # A draft that misses its budget by more is worth a second try.
 _WORTH_SLOWING = 0.997  # `Size` takes a slower schedule only if it is this much smaller.
 _QUICK_EFFORT, _FULL_EFFORT = 1_000_000, 10_000_000  # Of the allocator.
 
@@ -86,25 +85,19 @@ class Scheduler:
         return found
 
     def _modest(self, variant: Variant, budget_bytes: int, limit_bytes: int, tolerance: float) -> Scheduled | None:
-        """The least SRAM that is within `tolerance` of the fastest schedule for a budget, if it fits the limit."""
-        front = Front(variant, budget_bytes)
-        choices = [front.least_within(tolerance)]
-        # The estimates are coarse for a short program, which is also quick to build and time.
-        if len(variant.problem.order) <= _SMALL_STEPS and variant.search.payload_bytes <= _SMALL_PAYLOAD_BYTES:
-            choices += [front.least_within(tolerance * _ESTIMATE_ERROR), front.least_within(1.001)]
-            choices += filter(None, map(front.at, (choices[0].plan.budget_bytes * 9 // 8, variant.whole_bytes)))
-            if variant is self._planner.usual and variant.problem.kernels.states and (lean := self._planner.lean):
-                choices += filter(None, [lean.fastest(min(budget_bytes, lean.whole_bytes))])
+        """The least SRAM that is near the fastest schedule for a budget, if it fits the limit."""
         built = []
-        for choice in {(each.variant, each.plan.budget_bytes): each for each in choices}.values():
-            drafts = islice(self._drafts(choice, _QUICK_EFFORT), 3)
-            if found := next((each for each in drafts if each.sram_bytes <= limit_bytes), None):
-                built.append((found.sram_bytes, self._finish(found)))
+        for choice in modest_choices(self._planner, variant, budget_bytes, tolerance):
+            for attempt, found in enumerate(islice(self._drafts(choice, _QUICK_EFFORT), 3)):
+                if found.sram_bytes <= limit_bytes:
+                    built.append((found.sram_bytes, self._finish(found)))
+                    if attempt or found.sram_bytes <= choice.plan.budget_bytes * _NEAR_BUDGET:
+                        break
         if len(built) < 2:
             return built[0][1] if built else None
         cycles = [self._cycles(scheduled) for _, scheduled in built]
-        good = (each for each, spent in zip(built, cycles) if spent <= min(cycles) * tolerance)
-        return min(good, key=lambda each: each[0])[1]
+        near = (index for index, spent in enumerate(cycles) if spent <= min(cycles) * tolerance)
+        return built[min(near, key=lambda index: (built[index][0], cycles[index]))][1]
 
     def _cycles(self, scheduled: Scheduled) -> float:
         return sum(play(stream, self._target).cycles for stream in scheduled.streams)

@@ -38,7 +38,7 @@ REUSED = cython.declare(cython.int, 6)
 RINGS = cython.declare(cython.int, 7)
 HELD = cython.declare(cython.int, 8)
 SPARE = cython.declare(cython.int, 9)
-INTRUDED = cython.declare(cython.int, 10)  # Into margins, in bytes, by the whole plan so far.
+PENALTY = cython.declare(cython.int, 10)  # The cycles of the plan so far that stand for flash and margins, not time.
 # In `pins`, 1 marks the first step to use constants that stay in SRAM, and this the others.
 LOADED = cython.declare(cython.int, 2)
 
@@ -188,7 +188,7 @@ class Search:
             memory = choice[REUSED], choice[RINGS], choice[HELD], choice[SPARE]
             found.append(Group(choice[FROM], cut - 1, choice[RATE], *feeding, *memory))
             cut, label = choice[FROM], choice[LABEL]
-        cycles = self.cycles[self.count, 0] - INTRUSION_CYCLES * self.choices[self.count, 0, INTRUDED]
+        cycles = self.cycles[self.count, 0] - self.choices[self.count, 0, PENALTY]
         pinned = frozenset(np.flatnonzero(self.pins).tolist())
         return Plan(tuple(reversed(found)), pinned, budget, cycles)
 
@@ -368,6 +368,9 @@ class Search:
         last: cython.int = self.last
         room: cython.longlong = max(0, self.room)
         intruded: cython.longlong = (room - self.room) * (last - first + 1)
+        penalty: cython.longlong = cython.cast(
+            cython.longlong, offer.commands * self.byte_cycles + INTRUSION_CYCLES * intruded
+        )
         port: cython.double = offer.flash + offer.commands / self.bandwidth
         label: cython.int
         kept: cython.int
@@ -379,8 +382,7 @@ class Search:
             spent: cython.double = offer.cycles + max(0, offer.first - credit) / self.bandwidth
             spent = max(spent, loading + port + offer.tail * (loading > 0), offer.paced - credit / self.bandwidth)
             credit = max(0, min(room - offer.held, credit - offer.load + (spent - port) * self.bandwidth))
-            total: cython.double = self.cycles[first, label] + spent + offer.commands * self.byte_cycles
-            total += INTRUSION_CYCLES * intruded
+            total: cython.double = self.cycles[first, label] + spent + penalty
             for kept in range(2):
                 worth: cython.double = (0.001 + 0.998 * kept) / self.bandwidth
                 if total - credit * worth < self.cycles[last + 1, kept] - self.credits[last + 1, kept] * worth:
@@ -397,4 +399,4 @@ class Search:
                     choice[REUSED], choice[RINGS] = self.reused, self.rings
                     choice[HELD] = cython.cast(cython.longlong, held)
                     choice[SPARE] = room - choice[HELD]
-                    choice[INTRUDED] = self.choices[first, label, INTRUDED] + intruded
+                    choice[PENALTY] = self.choices[first, label, PENALTY] + penalty
