@@ -158,6 +158,7 @@ def test_users_can_bring_a_back_end():
         lambda net, x: net.op("ADD", [x, x], shape=(1, 9)),
         lambda net, x: net.op("TRANSPOSE", [x, [1, 1]]),
         lambda net, x: net.op("FULLY_CONNECTED", [x, net.input((4, 7), x.dtype), None]),
+        lambda net, x: net.op("REDUCE_MIN", [x, [0]], (4,), "uint8"),
         lambda net, x: net.op("READ_VARIABLE", [x, x]),
     ],
 )
@@ -228,3 +229,25 @@ def test_an_operators_version_does_not_matter():
     net = Net()
     data = net.build(net.op("BROADCAST_TO", [net.input((1,), "float32"), [3]], (3,)))
     assert carina.Interpreter(data).run([0.5])[0].tolist() == [0.5] * 3
+
+
+def test_an_operator_that_crashes_litert_is_refused_at_load():
+    net = Net()
+    x = net.tensor((1, 4), "int8")
+    net.graph.inputs = [x.index]
+    data = net.build(net.emit("ADD", [x, x], [net.tensor((1, 4), "int8")])[0])
+    with pytest.raises(Unsupported, match=r"operator 0, ADD .*\n  litert: its kernel crashes"):
+        carina.Interpreter(data, ["litert"])
+
+
+def test_other_operators_may_read_an_lstms_state():
+    net = Net()
+    x = net.input((1, 3, 5))
+    y = net.lstm(x, 6)
+    hidden = y._replace(index=net.graph.operators[0].inputs[18], shape=(1, 6))
+    before = net.reshape(hidden, (6,))
+    net.graph.operators.reverse()
+    data = net.build(before, y, net.binary("ADD", hidden, hidden))
+    interpreter, oracle = carina.Interpreter(data, ["cpu"]), Oracle(data)
+    for inputs in oracle.samples():
+        assert_equal_outputs(interpreter.run(inputs), oracle.run(inputs))

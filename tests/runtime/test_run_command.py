@@ -108,6 +108,7 @@ def write_text(text):
         lambda labels: np.savetxt("labels.txt", labels) or "labels.txt",
         lambda labels: write_text("file,class\n" + "".join(f"d/clip{n}.wav,{labels[n]}\n" for n in range(COUNT)[::-1])),
         lambda labels: write_text("".join(f'"clip{n}";{label};\n' for n, label in enumerate(labels))),
+        lambda labels: write_text("".join(f"{label:.1E}\tclip{n}.npy\n" for n, label in enumerate(labels))),
         lambda labels: np.save("in/labels.npy", labels) or "in/labels.npy",
         lambda labels: np.savez("l.npz", x=0, labels=np.eye(5)[labels]) or "l.npz",
     ],

@@ -12,7 +12,7 @@ from carina.numerics.window_loops import SPARE, fill_band, fold_taps
 FLOAT32: Final[DType] = np.dtype(np.float32)
 FLOAT64: Final[DType] = np.dtype(np.float64)
 
-_FOLD_TILE_SUMS: Final = 1 << 15
+_FOLD_TILE_SUMS: Final = 1 << 16
 
 
 def sum_type(dtype: DType, zero: int, weight_sum: int, one_sign_sum: int) -> DType:
@@ -96,5 +96,5 @@ class Bands:
 def folding_bands(window: Window, size: tuple[int, int], channels: int) -> Bands:
     strides = window.rows.stride * min(window.columns.stride, window.columns.extent)
     # Several rows at once share their input rows, which is worth leaving the nearest cache for.
-    several_rows = min(4 * size[1], 32 * _FOLD_TILE_SUMS // (channels * strides))
+    several_rows = min(4 * size[1], 16 * _FOLD_TILE_SUMS // (channels * strides))
     return Bands(window, size, channels, max(1, _FOLD_TILE_SUMS // (channels * strides), several_rows), split=True)

@@ -13,7 +13,7 @@ from carina.numerics.types import INT16, INT64, Array, DType
 from carina.numerics.window import POINT, Axis, Window
 from carina.numerics.window_loops import RUN, SPARE, WEIGH, gather_patches, greatest_sums
 
-_TILE_ELEMENTS: Final = 1 << 16
+_TILE_ELEMENTS: Final = 1 << 17
 _LEAST_TILE_POSITIONS: Final = 256  # BLAS repacks the weights for every product.
 _MOST_TILE_ELEMENTS: Final = 1 << 22
 

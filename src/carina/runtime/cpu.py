@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
+from carina.formats.tflite import Subgraph
 from carina.graph.evaluate import Evaluator
 from carina.graph.functions import function_of
 from carina.graph.ir import Foreign, Graph, Op
@@ -11,8 +12,10 @@ from carina.importers.tflite.subgraph import SubgraphImporter
 from carina.numerics.types import Array
 from carina.runtime.backend import Constants, Declined, Node, Runnable
 from carina.runtime.excerpt import excerpt
-from carina.runtime.float_lstm import SEQUENCE_LSTM, prepare_float_lstm
+from carina.runtime.float_lstm import CELL, HIDDEN, SEQUENCE_LSTM, prepare_float_lstm
 from carina.runtime.quantisation import dequantise, is_quantised, quantise
+
+_STATE_OPERANDS: Final = {SEQUENCE_LSTM: (HIDDEN, CELL), "SVDF": (4,)}
 
 
 class CpuBackend:
@@ -25,14 +28,27 @@ class CpuBackend:
             return prepare_float_lstm(node)
         if (conversion := _conversion(node)) is not None:
             return conversion
-        alone = excerpt(node.tensors, node.operator)[0].subgraphs[0]
+        alone = _with_variables_fed(excerpt(node.tensors, node.operator)[0].subgraphs[0])
         graph = SubgraphImporter(alone, node.origin.subgraph, {}, node.origin.position).run()
         for imported in graph.nodes:
             if isinstance(imported, Foreign):
                 return Declined(imported.refusal.found)
         operands = alone.operators[0].inputs
         variables = [operands.index(state.before.tensor) for state in graph.states]
-        return _runnable(graph, [operands.index(place) for place in alone.inputs], variables)
+        run = _runnable(graph, [operands.index(place) for place in alone.inputs], variables)
+        if sum(bool(tensor and tensor.is_variable) for tensor in node.inputs) > len(variables):
+            return lambda inputs: [x.copy() for x in run(inputs)]  # A view would change with the variable.
+        return run
+
+
+def _with_variables_fed(alone: Subgraph) -> Subgraph:
+    """A variable that the operator only reads is an input like any other."""
+    operator = alone.operators[0]
+    states = {place for i, place in enumerate(operator.inputs) if i in _STATE_OPERANDS.get(operator.kind, ())}
+    read = [place for place, tensor in enumerate(alone.tensors) if tensor.is_variable and place not in states]
+    plain = {place: alone.tensors[place]._replace(is_variable=False, data=None, stored=None) for place in read}
+    tensors = tuple(plain.get(place, tensor) for place, tensor in enumerate(alone.tensors))
+    return alone._replace(tensors=tensors, inputs=(*alone.inputs, *(p for p in read if p in operator.inputs)))
 
 
 def _runnable(graph: Graph, fed: Sequence[int], variables: Sequence[int]) -> Runnable:

@@ -3,12 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
 from carina.errors import InvalidInput
 from carina.numerics.types import INT64, Array
 from carina.runtime.dataset import LABELS_KEY, explained
+
+_NAME: Final = r'"?(?P<name>.*?)"?'
+_GAP: Final = r"\s*[\s,;]\s*"
+_CLASS: Final = r'"?(?P<label>-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"?'
 
 
 def read_labels(path: str, files: Sequence[tuple[str, int]], classes: int) -> Array:
@@ -40,13 +45,13 @@ def _from_array(path: str, classes: int, samples: int) -> Array:
 
 
 def _from_text(path: str, lines: list[str], files: Sequence[tuple[str, int]]) -> Array:
-    """Each line is a class, or else a file's name and then its class. The first may be a heading."""
+    """Each line is a class, or else a file's name and its class. The first may be a heading."""
     rows = []
     for number, line in enumerate((line.strip(" \t,;") for line in lines), 1):
         if not line or line.startswith("#"):
             continue
-        if found := re.fullmatch(r'(?:"?(.*?)"?\s*[\s,;]\s*)?"?(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)"?', line):
-            rows.append((number, found[1], float(found[2])))
+        if found := re.fullmatch(f"(?:{_NAME}{_GAP})?{_CLASS}", line) or re.fullmatch(_CLASS + _GAP + _NAME, line):
+            rows.append((number, found["name"], float(found["label"])))
         elif rows or any(earlier.strip(" \t,;") and not earlier.startswith("#") for earlier in lines[: number - 1]):
             raise InvalidInput(f"line {number} of {path} must be a class number, or a file's name and one: {line!r}")
     if not any(name for _, name, _ in rows):

@@ -1,7 +1,7 @@
 """The back end of last resort: each operator on LiteRT's reference kernel, which is the nearest to the device's."""
 
 import math
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -12,21 +12,40 @@ from carina.graph.ir import Graph
 from carina.numerics.types import Array
 from carina.runtime.backend import Declined, Node, Runnable
 from carina.runtime.excerpt import excerpt
+from carina.runtime.litert_trial import Trial, load
+
+# LiteRT does not check all of these, and would write elements of one size into a tensor of another.
+_KEEP_THEIR_TYPE: Final = (
+    "ABS ADD ADD_N AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION CUMSUM DEPTH_TO_SPACE DIV EXPAND_DIMS "
+    "FLOOR_DIV FLOOR_MOD GATHER GATHER_ND LEAKY_RELU LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD NEG PACK PAD "
+    "PADV2 PRELU REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RESHAPE RESIZE_BILINEAR "
+    "RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V SQUARED_DIFFERENCE SQUEEZE "
+    "STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE UNPACK"
+)
 
 
 class LiteRtBackend:
     name = "litert"
+
+    def __init__(self) -> None:
+        self._trial = Trial()
 
     def prepare(self, node: Node) -> Runnable | Declined:
         if node.kind == ETHOS_U or isinstance(node.operator.options, Graph):
             return Declined("LiteRT has no such operator")
         if opaque := [t.type for t in (*node.inputs, *node.outputs) if t and t.dtype.kind == "V" and not t.is_constant]:
             return Declined(f"NumPy cannot hold its {opaque[0]} tensors")
-        reasons = []
+        source = next((tensor.type for tensor in node.inputs if tensor), "")
+        keeps_type = node.kind in _KEEP_THEIR_TYPE.split() or (node.kind, source) == ("SOFTMAX", "FLOAT32")
+        if source and keeps_type and (other := {tensor.type for tensor in node.outputs} - {source}):
+            return Declined(f"it cannot turn {source.lower()} into {min(other).lower()}")
+        reasons: list[str] = []
         # TFLite Micro ignores an operator's version, while LiteRT knows a range of them that starts at 1 or 2.
         for version in dict.fromkeys((node.operator.version, 2, 1)):
+            if reasons and "version" not in reasons[-1]:
+                continue
             try:
-                kernel = _Kernel(node._replace(operator=node.operator._replace(version=version)))
+                kernel = _Kernel(node._replace(operator=node.operator._replace(version=version)), self._trial)
                 break
             except (RuntimeError, ValueError) as error:
                 reasons.append(_first_line(error))
@@ -40,15 +59,11 @@ class LiteRtBackend:
 
 
 class _Kernel:
-    def __init__(self, node: Node) -> None:
-        from ai_edge_litert import interpreter as litert  # Slow to load, and most models do without it.
-
+    def __init__(self, node: Node, trial: Trial) -> None:
         model, numbers = excerpt(node.tensors, node.operator)
-        self._origin, alone = node.origin, model.subgraphs[0]
-        self._interpreter = litert.Interpreter(
-            model_content=write_model(model), experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
-        )
-        self._interpreter.allocate_tensors()
+        if not trial.survives(data := write_model(model)):
+            raise RuntimeError("its kernel crashes on this operator's types, scales, shapes or options")
+        self._origin, self._interpreter, alone = node.origin, load(data), model.subgraphs[0]
         operands = {
             place: node.operator.inputs.index(numbers[place]) for place in alone.operators[0].inputs if place >= 0
         }
