@@ -208,6 +208,12 @@ class Search:
         return max(size, (size + self.transfer_bytes) / self.in_flight)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def _most_credit(self, room: cython.double) -> cython.double:
+        """A transfer that has room can get its latency behind it too."""
+        return room + min(room, self.transfer_bytes)
+
+    @cython.cfunc
     def _chains(self, last: cython.int) -> Any:
         if self.chains[last] is None:
             found = []
@@ -377,11 +383,13 @@ class Search:
         for label in range(2):
             if self.cycles[first, label] >= NEVER:
                 continue
-            credit: cython.double = min(self.credits[first, label], room)
+            credit: cython.double = min(self.credits[first, label], self._most_credit(room))
             loading: cython.double = max(0, offer.load - credit) / self.bandwidth
             spent: cython.double = offer.cycles + max(0, offer.first - credit) / self.bandwidth
             spent = max(spent, loading + port + offer.tail * (loading > 0), offer.paced - credit / self.bandwidth)
-            credit = max(0, min(room - offer.held, credit - offer.load + (spent - port) * self.bandwidth))
+            credit = max(
+                0, min(self._most_credit(room - offer.held), credit - offer.load + (spent - port) * self.bandwidth)
+            )
             total: cython.double = self.cycles[first, label] + spent + penalty
             for kept in range(2):
                 worth: cython.double = (0.001 + 0.998 * kept) / self.bandwidth
