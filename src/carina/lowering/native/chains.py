@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Final
 
+from carina.kernels.capabilities import Capabilities
 from carina.kernels.ir import Buffer, HostCall, Kernel, Link, View
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.strided import as_strided, broadcast, make_view, reshaped
@@ -14,6 +15,9 @@ from carina.program.commands import TABLE_MEMORY_BYTES
 
 _NO_CHAIN: Final = RESIZING | {Operation.LOAD, Operation.ARGMAX, Operation.MATMUL, Operation.GATHER, Operation.SCATTER}
 _COPIES: Final = Operation.SUM_POOL, Operation.MAX_POOL
+_KERNEL_BYTES: Final = 70  # Of commands.
+_MEMBER_BYTES: Final = 200  # A member of a chain takes this many more, as it must set most registers again.
+_FLASH_WORTH: Final = 0.7  # A hundredth of the flash, in hundredths of the cycles.
 
 
 def chained(
@@ -23,6 +27,8 @@ def chained(
     kernels = [step for step in steps if isinstance(step, Kernel)]
     reads = Counter(view.buffer for kernel in kernels for view in kernel.inputs)
     writes = Counter(kernel.output.buffer for kernel in kernels)
+    least_gain = _MEMBER_BYTES * _FLASH_WORTH * _cycles_per_byte(kernels, builder)
+    cycles = builder.estimator.cycles
     found: dict[int, Kernel | HostCall] = {}
     written_at: dict[Buffer, int] = {}
     for index, step in enumerate(steps):
@@ -36,7 +42,8 @@ def chained(
             sources = [each.buffer for each in head.inputs]
             if step.output.buffer in sources or any(written_at.get(each, -1) > position for each in sources):
                 continue
-            if (chain := _joined(head, step, view, builder)) is not None:
+            chain = _joined(head, step, view, builder.capabilities)
+            if chain and cycles(chain) + least_gain <= cycles(head) + cycles(step):
                 del found[position]
                 step = chain
                 break
@@ -46,13 +53,20 @@ def chained(
     return tuple(found.values())
 
 
+def _cycles_per_byte(kernels: Sequence[Kernel], builder: KernelBuilder) -> float:
+    """The model's cycles over its flash, roughly."""
+    weights = {id(kernel.weights): kernel.weights.size for kernel in kernels if kernel.weights is not None}
+    size_bytes = sum(weights.values()) + _KERNEL_BYTES * len(kernels)
+    return sum(map(builder.estimator.cycles, kernels)) / max(1, size_bytes)
+
+
 def _can_follow(kernel: Kernel) -> bool:
     is_copy = kernel.operation in _COPIES and kernel.window == POINT and kernel.scales is None
     return (is_copy or kernel.operation in ELEMENTWISE) and kernel.move is None
 
 
-def _joined(head: Kernel, kernel: Kernel, link: View, builder: KernelBuilder) -> Kernel | None:
-    capabilities, shape = builder.capabilities, head.output.shape
+def _joined(head: Kernel, kernel: Kernel, link: View, capabilities: Capabilities) -> Kernel | None:
+    shape = head.output.shape
     other = kernel.input2 if link is kernel.input else kernel.input
     if (
         head.operation in _NO_CHAIN
@@ -75,9 +89,7 @@ def _joined(head: Kernel, kernel: Kernel, link: View, builder: KernelBuilder) ->
         zeros = {"input_zero": arithmetic.input2_zero, "input2_zero": arithmetic.input_zero}
         arithmetic = arithmetic._replace(swap=not arithmetic.swap, **zeros)  # type: ignore[arg-type]
     follower = Link(operation, link.dtype, arithmetic, kernel.origin, operand, kernel.table)
-    chain = replace(head, output=output, followers=(*head.followers, follower))
-    cycles = builder.estimator.cycles
-    return chain if cycles(chain) <= cycles(head) + cycles(kernel) else None
+    return replace(head, output=output, followers=(*head.followers, follower))
 
 
 def _in_shape(view: View, old: tuple[int, int, int], new: tuple[int, int, int]) -> View | None:

@@ -46,7 +46,7 @@ def saturated(op: Op, builder: KernelBuilder) -> Value | None:
         )
     if isinstance(op, Reduce) and op.fold is Fold.SUM and op.input.dtype == INT32 and stage.is_unscaled:
         return None  # No format defines a sum that overflows its accumulator.
-    if isinstance(op, Binary) and (held := _held_sum(op, builder)) is not None:
+    if isinstance(op, Binary) and _is_plain(op) and (held := _held_sum(op, builder) or _held_product(op, builder)):
         return held
     return _checked(op, stage, builder)
 
@@ -57,11 +57,27 @@ def _again(graph: GraphBuilder, op: Any, dtype: Any, stage: Stage) -> Value:
     return result
 
 
+def _is_plain(op: Binary) -> bool:
+    unscaled = op.stage.is_unscaled and op.a_scale == op.b_scale == UNIT
+    return unscaled and op.a.dtype == op.b.dtype == INT32 and not (op.a_zero or op.b_zero)
+
+
+def _held_product(op: Binary, builder: KernelBuilder) -> Value | None:
+    """By a power of two. The first value that overflows upward wraps to the least, and one less is the greatest."""
+    factor, other = range_of(op.b, builder.ranges)
+    if op.kind is not BinaryKind.MUL or op.b.size > 1 or factor != other or factor < 2 or factor & (factor - 1):
+        return None
+    graph, first_over = builder.graph, (1 << 31) // factor
+    x = graph.binary(BinaryKind.MIN, graph.binary(BinaryKind.MAX, op.a, -first_over, INT32), first_over, INT32)
+    product = graph.binary(BinaryKind.MUL, x, factor, INT32)
+    result = graph.binary(BinaryKind.SUB, product, graph.binary(BinaryKind.EQUAL, x, first_over, INT32), INT32)
+    builder.wrapping.update((product, result))
+    return result
+
+
 def _held_sum(op: Binary, builder: KernelBuilder) -> Value | None:
     """Where one term has a known sign, the other is first held to the room that it leaves."""
-    if op.kind not in (BinaryKind.ADD, BinaryKind.SUB) or not op.stage.is_unscaled or op.a_zero or op.b_zero:
-        return None
-    if not (op.a.dtype == op.b.dtype == INT32 and op.a_scale == op.b_scale == UNIT):
+    if op.kind not in (BinaryKind.ADD, BinaryKind.SUB):
         return None
     graph, adds = builder.graph, op.kind is BinaryKind.ADD
     for x, term in ((op.a, op.b), (op.b, op.a))[: 1 + adds]:
