@@ -12,7 +12,7 @@ from carina.cli.main import main
 from carina.formats import limits
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ("api", "commands", "configuration", "firmware")
+PAGES = ("api", "commands", "configuration", "firmware", "runtime")
 
 
 def page(name):
