@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import carina
 from carina.formats.compiled import read_compiled
@@ -85,6 +86,17 @@ def test_cpu_operators_signatures_and_metadata_are_kept():
     assert sum(tensor.is_constant and tensor.size_bytes > 0 for tensor in after.tensors) == 2
 
 
+def test_the_scratch_outlives_a_result_whose_shape_is_left_out():
+    net = Net()
+    boxes, outputs = net.dequantize(net.dense(net.input((9, 4)), 4)), [net.tensor((), "float32") for _ in range(4)]
+    net.emit("CUSTOM", [boxes] * 3, outputs, custom="TFLite_Detection_PostProcess")
+    options = flexbuffers.Dumps({"max_detections": 5, "max_classes_per_detection": 2})
+    net.graph.operators[-1].customOptions = list(options)
+    file = read_compiled(carina.compile(net.build(*outputs)).data)
+    assert kinds(file)[-2:] == ["TFLite_Detection_PostProcess", "ethos-u"]
+    assert file.offsets[0][file.model.subgraphs[0].outputs[0]] + 160 <= file.calls[0, 3].scratch_bytes
+
+
 def test_the_fast_scratch_is_empty_or_overlaps_nothing():
     case = Case(small_models.classifier())
     for target in TARGETS:
@@ -104,4 +116,7 @@ def test_the_fast_scratch_is_empty_or_overlaps_nothing():
 def test_the_corpus_in_tflm(path, target):
     if not loads(path.read_bytes(), 1 << 27) and not loads(carina.compile(path, verify=False).data, 1 << 27):
         pytest.skip("TFLite Micro lacks a kernel that the model needs")
+    kinds = {operator.kind for operator in read_model(path.read_bytes()).subgraphs[0].operators}
+    if kinds & {"FLOOR_DIV", "TFLite_Detection_PostProcess"}:
+        pytest.skip("the wheel has no int32 FLOOR_DIV, and returns only the first element of a result without a shape")
     check_in_tflm(path, *target, verify=False)

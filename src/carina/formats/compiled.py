@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -135,7 +136,7 @@ def recorded_system(model: Model) -> tuple[str, str]:
 
 def write_compiled(source: Model, subgraphs: Sequence[CompiledSubgraph], constants: bytes) -> bytes:
     """`subgraphs` lines up with the source's. Those that no signature names and nothing calls are dropped."""
-    return write_model(compiled_model(source, [_with_state_guard(source, subgraphs), *subgraphs[1:]], constants))
+    return write_model(compiled_model(source, [_with_scratch_kept(source, subgraphs), *subgraphs[1:]], constants))
 
 
 def compiled_model(source: Model, subgraphs: Sequence[CompiledSubgraph], constants: bytes) -> Model:
@@ -150,25 +151,28 @@ def compiled_model(source: Model, subgraphs: Sequence[CompiledSubgraph], constan
     return model._replace(metadata=metadata)
 
 
-def _with_state_guard(source: Model, subgraphs: Sequence[CompiledSubgraph]) -> CompiledSubgraph:
-    """TFLite Micro reuses the scratch, state and all, for the temporary buffers of operators after the last NPU one.
+def _with_scratch_kept(source: Model, subgraphs: Sequence[CompiledSubgraph]) -> CompiledSubgraph:
+    """After the last NPU operator, TFLite Micro puts temporary buffers wherever it knows of no live tensor.
 
-    An NPU operator that does nothing, put last, keeps the scratch alive.
+    That may be on state, or on the room for a result whose shape the file leaves out. An NPU operator that does
+    nothing, put last, keeps the whole scratch alive.
     """
-    main = subgraphs[0]
-    for step in reversed(main.operators):
-        if not isinstance(step, int):
-            return main
-        if source.subgraphs[0].operators[step].kind not in _NEED_NO_TEMPORARIES:
-            break
-    for subgraph, plan in zip(source.subgraphs, subgraphs):
-        variables = [tensor.is_variable for tensor in subgraph.tensors]
-        variables += [tensor.fill is not None for tensor in plan.new_tensors]
-        for step in plan.operators:
-            if not isinstance(step, int) and any(variables[number] for number in plan.offsets):
-                idle = write_payload(read_payload(step.payload)._replace(words=STOP))
-                return main._replace(operators=[*main.operators, NpuOperator(idle, (), ())])
-    return main
+    main, tensors = subgraphs[0], source.subgraphs[0].tensors
+    positions = takewhile(lambda step: isinstance(step, int), reversed(main.operators))
+    trailing = [source.subgraphs[0].operators[step] for step in positions if isinstance(step, int)]
+    payloads = [step.payload for plan in subgraphs for step in plan.operators if not isinstance(step, int)]
+    if not payloads or all(operator.kind in _NEED_NO_TEMPORARIES for operator in trailing):
+        return main
+    shapeless = any(not tensors[number].shape for each in trailing if each.is_custom for number in each.outputs)
+    if not shapeless and not any(map(_has_planned_state, source.subgraphs, subgraphs)):
+        return main
+    idle = write_payload(read_payload(payloads[0])._replace(words=STOP))
+    return main._replace(operators=[*main.operators, NpuOperator(idle, (), ())])
+
+
+def _has_planned_state(source: Subgraph, plan: CompiledSubgraph) -> bool:
+    variables = [tensor.is_variable for tensor in source.tensors] + [new.fill is not None for new in plan.new_tensors]
+    return any(variables[number] for number in plan.offsets)
 
 
 def _build(

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from carina.compiler.compilation import Compilation, Levels
 from carina.formats.compiled import REGION_INPUTS, CompiledFile, NpuCall, read_compiled
-from carina.formats.payload import write_payload
+from carina.formats.payload import STOP, write_payload
 from carina.formats.tflite import ETHOS_U, Model, Tensor
 from carina.graph.ir import Foreign, Origin
 from carina.graph.ops import Conv, MatMul, TransposeConv
@@ -89,6 +89,9 @@ def report_of_compilation(name: str, compilation: Compilation, others: Sequence[
             else:
                 ledger.run_on_npu(next(streams), _segment_accounts(ledger, step))
         allocations += _allocations(levels.program, ledger.steps[first:], target.system.dedicated_sram)
+    last = file.calls.get((0, len(file.model.subgraphs[0].operators) - 1))
+    if last is not None and last.payload.words == STOP:  # It only keeps the scratch alive, but still takes time.
+        ledger.run_on_npu(target.npu.decode(STOP), ())
     _charge_weights(ledger, compilation.subgraphs)
     report = _report(name, file, len(compilation.data), ledger, compilation.arena_bytes, compilation.fast_scratch_bytes)
     main = compilation.subgraphs[0].program
