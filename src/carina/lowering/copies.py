@@ -39,7 +39,10 @@ def _quickest(copy: Copy, builder: KernelBuilder, gaps_are_written: bool) -> lis
         resized = None if copy.arithmetic else resizing.repetition(copy, builder)
         forms = min([[resized], forms], key=lambda forms: _cycles(forms, builder)) if resized else forms
     elif native:
-        forms = min([forms, *moves.transpositions(copy, builder)], key=lambda forms: _cycles(forms, builder))
+        forms = min(
+            [forms, *moves.transpositions(copy, builder), *moves.word_copies(copy, builder)],
+            key=lambda forms: _cycles(forms, builder),
+        )
     if native and min(copy.target.strides, default=0) < 0:
         return forms
     item = source.dtype.itemsize
@@ -61,7 +64,7 @@ def estimated_cycles(builder: KernelBuilder, steps: list[Step], hopeful: bool = 
     for step in steps:
         if isinstance(step, Copy) and (step.arithmetic or not hopeful or not is_avoidable(builder, step.source)):
             kernels += kernels_of(step, builder, False)
-    return sum(builder.estimator.cycles(kernel) for kernel in kernels)
+    return builder.estimator.total_cycles(kernels)
 
 
 def _cycles(forms: list[Form], builder: KernelBuilder) -> float:

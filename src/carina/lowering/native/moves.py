@@ -7,10 +7,11 @@ from carina.kernels.ir import Kernel, Strided, View
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.steps import Copy
 from carina.lowering.strided import Run, make_view, sliced
-from carina.lowering.tiling import Nest
+from carina.lowering.tiling import Nest, tile_elements
 from carina.lowering.transposing import Form
-from carina.numerics.types import INT16, INT32, value_range
+from carina.numerics.types import INT32, value_range
 from carina.program.arithmetic import Arithmetic, Move, Operation
+from carina.program.commands import BRICK_CHANNELS
 
 _ONE: Final[Run] = (1, 0, 0)
 
@@ -36,8 +37,9 @@ def _form(copy: Copy, target: Strided, axes: list[Run], loops: list[Run], move: 
 
 def transpositions(copy: Copy, builder: KernelBuilder) -> Iterator[list[Form]]:
     """For a Copy with positive strides whose adjacent elements lie along one axis in the source, and another after."""
-    copy = _in_words(copy)
-    runs = _runs(copy)
+    if (words := _in_words(copy)) and words.source.shape[-1] == 1:
+        copy = words
+    runs = [run for run in _runs(copy) if run[0] > 1]
     written = next((run for run in runs if run[1] == copy.target.dtype.itemsize), None)
     read = next((run for run in runs if run[2] == copy.source.dtype.itemsize and run is not written), None)
     if not (written and read) or copy.target.dtype.itemsize > 4 or max(runs)[0] > builder.capabilities.most_side:
@@ -49,14 +51,28 @@ def transpositions(copy: Copy, builder: KernelBuilder) -> Iterator[list[Form]]:
     yield [_form(copy, copy.target, [written, other, read], loops, Move((1, 2, 0) if outer else (2, 1, 0)))]
 
 
-def _in_words(copy: Copy) -> Copy:
-    """Pairs of 16-bit elements that stay together, as 32-bit ones."""
-    sides = copy.source, copy.target
-    if copy.arithmetic or copy.source.dtype != INT16 or _runs(copy)[-1:] != [(2, 2, 2)]:
-        return copy
-    if any(number % 4 for x in sides for number in (x.offset, *x.strides[:-1])):
-        return copy
-    source, target = (Strided(x.buffer, x.shape[:-1], INT32, x.offset, x.strides[:-1]) for x in sides)
+def word_copies(copy: Copy, builder: KernelBuilder) -> Iterator[list[Form]]:
+    """The output stage is as quick for a word as for a byte. Words cannot be read from bricks of bytes."""
+    buffers = copy.source.buffer, copy.target.buffer
+    free = all(x.shape[2] <= BRICK_CHANNELS or x.dtype == INT32 or x in builder.estimator.in_arena for x in buffers)
+    if free and (words := _in_words(copy)):
+        arithmetic = Arithmetic(*value_range(INT32))
+        nests = tile_elements((words.target, words.source), builder.capabilities)
+        yield [
+            Form(Kernel(Operation.LOAD, nest.views[1], nest.views[0], arithmetic, copy.origin), nest) for nest in nests
+        ]
+
+
+def _in_words(copy: Copy) -> Copy | None:
+    """The same bytes as 32-bit elements."""
+    sides, item = (copy.source, copy.target), copy.source.dtype.itemsize
+    if copy.arithmetic or not copy.source.shape or any(x.strides[-1] != item for x in sides):
+        return None
+    *sizes, count = copy.source.shape
+    if count * item % 4 or any(number % 4 for x in sides for number in (x.offset, *x.strides[:-1])):
+        return None
+    shape = (*sizes, count * item // 4)
+    source, target = (Strided(x.buffer, shape, INT32, x.offset, (*x.strides[:-1], 4)) for x in sides)
     return Copy(source, target, copy.origin)
 
 
