@@ -10,6 +10,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from ethosu.vela import vela
 
@@ -18,7 +19,11 @@ from tests.support.shared import SHARED, model_paths
 from tests.support.tosa_checks import OPERATORS, TARGETS, compiled, simulated
 from tests.support.tosa_reference import Case, assert_same, generated_cases
 
-FIGURES = ("total_cycles", "sram_bytes", "flash_bytes")
+
+class Score(NamedTuple):
+    cycles: int
+    sram: int
+    flash: int
 
 
 def by_vela(data: bytes, product: str, *flags: str) -> bytes | None:
@@ -45,20 +50,30 @@ def models(product: str) -> None:
     sys.path.append(str(SHARED / "tools"))
     from referee import score
 
-    def scored(file: bytes | None) -> list[int]:
+    def scored(file: bytes | None) -> Score:
         with tempfile.NamedTemporaryFile(suffix=".tflite") as saved:
             Path(saved.name).write_bytes(file or b"")
             report = score(saved.name, *TARGETS[product][1:])
-        return [report[figure] for figure in FIGURES]
+        return Score(report["total_cycles"], report["sram_bytes"], report["flash_bytes"])
 
-    print(f"{product + ': Vela, Carina, ratio':30}", *(f"{figure:>26}" for figure in FIGURES))
+    headings = "cycles", "SRAM, Size", "SRAM, default", "cycles in Vela's SRAM", "flash"
+    print(f"{product + ': Vela, Carina, ratio':28}", *(f"{heading:>24}" for heading in headings))
     ratios = []
     for path in model_paths("tosa", "*.tosa"):
         data = path.read_bytes()
-        pairs = list(zip(scored(by_vela(data, product)), scored(compiled(data, product).data)))
-        ratios.append([max(theirs, 1) / max(ours, 1) for theirs, ours in pairs])
-        print(f"{path.stem:30}", *(f"{a:>10,}{b:>10,}{ratio:>6.2f}" for (a, b), ratio in zip(pairs, ratios[-1])))
-    print(f"{'geomean':30}", *(f"{geometric_mean(column):>26.2f}" for column in zip(*ratios)))
+        theirs, their_least = (scored(by_vela(data, product, "--optimise", aim)) for aim in ("Performance", "Size"))
+        ours, our_least = (scored(compiled(data, product, optimise=aim).data) for aim in ("Performance", "Size"))
+        tight = scored(compiled(data, product, sram_bytes=theirs.sram).data)
+        pairs = [
+            (min(theirs.cycles, their_least.cycles), ours.cycles),
+            (min(theirs.sram, their_least.sram), our_least.sram),
+            (theirs.sram, ours.sram),
+            (theirs.cycles, tight.cycles),
+            (theirs.flash, ours.flash),
+        ]
+        ratios.append([max(a, 1) / max(b, 1) for a, b in pairs])
+        print(f"{path.stem:28}", *(f"{a:>9,}{b:>9,}{ratio:>6.2f}" for (a, b), ratio in zip(pairs, ratios[-1])))
+    print(f"{'geomean':28}", *(f"{geometric_mean(column):>24.2f}" for column in zip(*ratios)))
 
 
 def outcome(file: bytes | None, case: Case) -> str:

@@ -18,7 +18,7 @@ TARGETS = {
     "u65": ("ethos-u65-256", "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
     "u85": ("ethos-u85-256", "Ethos_U85_SYS_DRAM_Mid", "Sram_Only"),
 }
-PRODUCTS = ("u55", "u65")
+PRODUCTS = tuple(TARGETS)
 OPERATORS = sorted(name.lower() for name in (*RULES, "CONST"))
 
 
