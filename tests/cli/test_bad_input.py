@@ -13,6 +13,7 @@ from carina.formats.tflite import Model, Operator, Subgraph, plain_tensor
 from carina.formats.tflite_writer import write_model
 from carina.numerics.types import INT8
 from tests.support import small_models
+from tests.support.tflite_builder import Net
 
 BAD_FILES = {
     "empty": b"",
@@ -163,6 +164,19 @@ def test_too_many_operators_are_refused_from_their_count():
     data = data.replace((777).to_bytes(4, "little"), (100_001).to_bytes(4, "little")) + bytes(400_004)
     with pytest.raises(carina.CarinaError, match="100,001 operators; the limit is 100,000"):
         carina.compile(data)
+
+
+def test_an_arena_that_no_file_can_describe_is_refused():
+    net = Net()
+    data = net.build(net.op("SIN", [net.input((2**14, 2**14), "float32")]))
+    with pytest.raises(carina.CarinaError, match="the arena has 2,147,483,648 bytes"):
+        carina.compile(data, verify=False)
+
+
+def test_an_lstm_too_long_for_one_stream_is_not_unrolled():
+    net = Net()
+    (lstm,) = carina.compile(net.build(net.lstm(net.input((1, 10**6, 4)), 4)), verify=False).report.cpu_operators
+    assert "1,000,000 time steps" in lstm.reason
 
 
 def test_a_closed_pipe_is_no_error_message(carina_command):

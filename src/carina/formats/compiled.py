@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from carina.errors import InternalError, InvalidModel
+from carina.formats.limits import MOST_TENSOR_BYTES, check_limit
 from carina.formats.payload import STOP, Payload, read_payload, write_payload
 from carina.formats.sniff import model_format
 from carina.formats.tflite import (
@@ -142,6 +143,8 @@ def write_compiled(source: Model, subgraphs: Sequence[CompiledSubgraph], constan
 def compiled_model(source: Model, subgraphs: Sequence[CompiledSubgraph], constants: bytes) -> Model:
     # A driver that was given no fast memory uses the tensor, so it must overlap nothing.
     fast_offset = round_up(max(plan.scratch_offset + plan.scratch_bytes for plan in subgraphs), ALIGNMENT)
+    fast_bytes = max(plan.fast_scratch_bytes for plan in subgraphs)
+    check_limit("the arena", fast_offset + fast_bytes, "bytes", MOST_TENSOR_BYTES)
     built = [_build(*pair, constants, fast_offset) for pair in zip(source.subgraphs, subgraphs, strict=True)]
     model, kept = drop_unused_subgraphs(source._replace(subgraphs=tuple(subgraph for subgraph, _ in built)))
     model, numbers = drop_unused_tensors(model)

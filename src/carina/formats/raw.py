@@ -152,7 +152,6 @@ def _read(arrays: Mapping[str, Array]) -> CompiledFile:
     sizes = [int(arrays["scratch_shape"][0]), int(arrays.get("scratch_fast_shape", np.zeros(1))[0])]
     if min(sizes) < 0:
         raise ValueError("a scratch size is negative")
-    check_limit("the scratch", sum(sizes), "bytes", MOST_TENSOR_BYTES)
     operator = NpuOperator(arrays["cmd_data"].tobytes(), inputs + variables, outputs)
     source = Model((Subgraph("main", tuple(tensors), inputs, outputs, ()),))
     plan = CompiledSubgraph([operator], offsets, sizes[0], sizes[1])

@@ -76,6 +76,10 @@ INITIAL_VALUE: Final = Limit(
     "TFLite Micro can start an arena variable only with one int8 value throughout, or with zeros",
     "initialise the variable with zeros",
 )
+MOST_LSTM_STEPS: Final = 16_384  # Each takes some 500 bytes of commands, and a stream holds 16 MiB.
+LSTM_STEPS: Final = Limit(
+    "lstm-steps", f"an LSTM may have at most {MOST_LSTM_STEPS:,} time steps", "feed the sequence in parts"
+)
 LSTM_FORM: Final = Limit(
     "lstm-form",
     "an LSTM must use tanh, per-tensor weights, and an int16 cell state; "

@@ -1,6 +1,7 @@
 """Fills the templates in this folder."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -107,6 +108,14 @@ def _render(
         "example": example,
         "sources": [name + ending for ending in endings if not ending.endswith(".h")],
     }
+    return {
+        name + ending: _templates().get_template(f"name{ending}.jinja").render(values)
+        for ending in [*endings, ".cmake"]
+    }
+
+
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -115,9 +124,7 @@ def _render(
         keep_trailing_newline=True,
     )
     templates.filters |= {"c_bytes": _c_bytes, "c_string": _c_string, "c_float": _c_float, "c_type": _c_type}
-    return {
-        name + ending: templates.get_template(f"name{ending}.jinja").render(values) for ending in [*endings, ".cmake"]
-    }
+    return templates
 
 
 def _c_bytes(data: bytes | Array) -> str:
