@@ -181,6 +181,14 @@ def test_a_newer_operator_is_kept_or_refused_by_name():
         read_model(net.build(y))
 
 
+def test_an_option_that_the_schema_lacks_is_not_dropped_unseen():
+    net = Net()
+    y = net.softmax(net.input((4,)))
+    net.graph.operators[0].builtinOptionsType = schema.BuiltinOptions.AbsOptions  # It has no fields.
+    with pytest.raises(Unsupported, match="SOFTMAX, has options from a newer"):
+        read_model(net.build(y))
+
+
 def test_dropping_subgraphs_and_tensors_renumbers_what_refers_to_them():
     tensors = tuple(plain_tensor(name, (1,), INT8) for name in "abc")
     options = schema.CallOnceOptionsT()

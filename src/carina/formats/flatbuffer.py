@@ -50,6 +50,10 @@ class Table:
     def has(self, slot: int) -> bool:
         return self._fields[slot] != 0
 
+    def has_from(self, slot: int) -> bool:
+        """Whether it has this field or any later one."""
+        return any(self._fields[slot:])
+
     def scalar(self, slot: int, code: str, default: Any = 0) -> Any:
         """`code` is a `struct` format, such as "<i"."""
         field = self._fields[slot]

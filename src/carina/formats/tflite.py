@@ -3,6 +3,8 @@
 import math
 import struct
 from collections.abc import Sequence
+from functools import cache
+from types import SimpleNamespace
 from typing import Any, Final, NamedTuple
 
 import flatbuffers.table
@@ -253,7 +255,7 @@ class _Reader:
         for slot, create in ((3, schema.BuiltinOptionsCreator), (11, schema.BuiltinOptions2Creator)):
             if (union := table.scalar(slot, "B")) and (member := table.table(slot + 1)):
                 options = self.unpack(create, union, flatbuffers.table.Table(self.data, member.position))
-                if options is None:
+                if options is None or member.has_from(_slot_count(type(options))):
                     raise Unsupported(
                         f"operator {position}, {kind}, has options from a newer TFLite schema",
                         help="upgrade the ai-edge-litert package",
@@ -280,6 +282,14 @@ class _Reader:
             return generated(*arguments)
         except (TypeError, ValueError, IndexError, OverflowError):  # How generated code meets a wild offset.
             raise struct.error from None
+
+
+@cache
+def _slot_count(options: type) -> int:
+    """How many fields the installed schema knows. Generated code tells only the builder that it is given."""
+    counts: list[int] = []
+    getattr(schema, f"{options.__name__[:-1]}Start")(SimpleNamespace(StartObject=counts.append))
+    return counts[0]
 
 
 def _operator_code(table: Table, kinds: dict[int, str]) -> tuple[str, int, bool]:

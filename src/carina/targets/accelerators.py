@@ -38,7 +38,7 @@ _PRODUCT_AND_MACS: Final = 0xF000000F
 
 
 def accelerator_named(name: str) -> Accelerator:
-    if (found := ACCELERATORS.get(name.lower())) is None:
+    if (found := ACCELERATORS.get(str(name).lower())) is None:
         raise InvalidConfig(f"there is no accelerator {name!r}", help=f"choose one of {', '.join(ACCELERATORS)}")
     return found
 

@@ -43,7 +43,7 @@ def load_system(
     arena_cache_size: int | str | None = None,
 ) -> System:
     """Sections that the files do not hold are looked for among Arm's."""
-    library = _Library([config_files] if isinstance(config_files, str | os.PathLike) else config_files)
+    library = _Library([config_files] if isinstance(config_files, str | os.PathLike) else config_files or ())
     default_system, default_mode = DEFAULTS[accelerator.product]
     system = library.select(_SYSTEM, system_config, default_system)
     mode = library.select(_MODE, memory_mode, default_mode)
