@@ -9,7 +9,7 @@ from carina.graph import ops
 from carina.graph.build import constant
 from carina.graph.ops import BinaryKind, Fold
 from carina.numerics.scaling import Rounding, Scale, Stage
-from carina.numerics.types import INT8, INT16
+from carina.numerics.types import INT8, INT16, UINT8
 from carina.numerics.window import Axis, Window
 from tests.support.lowered import Sketch, refused_limits
 from tests.support.random_operations import random_graph
@@ -22,20 +22,21 @@ class Tangle(Sketch):
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
 
-    def window(self, x):
+    def window(self, x, dilated=False):
         if self.pick([0, 1]):
             return Window()
         axes = []
         for size in x.shape[1:3]:
             taps = self.pick([1, 2, 3])
             padding = self.pick([0, taps // 2]) if size >= taps else taps - 1
-            axes.append(Axis(taps, self.pick([1, 1, 2]), 1, padding, padding))
+            dilation = self.pick([1, 2, 3]) if dilated else 1
+            axes.append(Axis(taps, self.pick([1, 1, 2]), dilation, padding + (taps - 1) * (dilation - 1), padding))
         return Window(*axes)
 
     def grow_conv(self, x):
         depthwise = self.pick([0, 0, 1])
         channels = x.shape[3] if depthwise else self.pick([1, 2, 4, 6, 8])
-        y = self.conv(x, channels, self.window(x), channels if depthwise else 1)
+        y = self.conv(x, channels, self.window(x, True), channels if depthwise else 1)
         op = self.nodes[-1]
         op.bias[self.random.random(channels) < 0.25] = self.pick([-(10**7), 10**7])
         op.weights[..., self.random.random(op.weights.shape[3]) < 0.15] = 0
@@ -55,6 +56,20 @@ class Tangle(Sketch):
         before, after = self.random.integers(0, 2, (2, 4)) * [0, 1, 1, self.pick([0, 0, 2])]
         shape = tuple((x.shape + before + after).tolist())
         return self.add(ops.Pad, shape, INT8, x, tuple(before.tolist()), self.pick([-128, 3]))
+
+    def grow_padded_signal(self, x):
+        length = x.size // x.shape[3]
+        padded = self.add(ops.Pad, (1, length + 2, x.shape[3]), INT8, self.reshape(x, (1, length, -1)), (0, 2, 0), 3)
+        return self.reshape(padded, self.pick([(1, 1, length + 2, -1), (1, length + 2, 1, -1)]))
+
+    def grow_widening_sum(self, x):
+        channels = x.shape[3] + 16
+        padded = self.add(ops.Pad, (*x.shape[:3], channels), INT8, x, (0, 0, 0, self.pick([0, 5])), 7)
+        return self.binary(BinaryKind.SUB, self.conv(x, channels), padded, INT8, self.stage(INT8, 0.7))
+
+    def grow_offset(self, x):
+        unsigned = self.rescale(x, UINT8, Stage.of(UINT8, zero=self.pick([128, 100])))
+        return self.conv(unsigned, 4, self.window(x), dtype=INT8)
 
     def grow_lookup(self, x):
         return self.lookup(x, self.pick([self.data(256), np.arange(-128, 128).clip(-20, 90).astype(INT8)]))
@@ -98,7 +113,9 @@ class Tangle(Sketch):
         axis = self.pick([3, 3, 3, 1])
         size = x.shape[axis]
         order = self.random.permutation(size)
-        return self.take(x, axis, self.pick([order, order[: size // 2 + 1], self.random.integers(0, size, 4)]))
+        return self.take(
+            x, axis, self.pick([order, order[: size // 2 + 1], self.random.integers(0, size, 4), order.repeat(2)])
+        )
 
     def grow_shuffle(self, x):
         if x.shape[3] % 2:
@@ -120,7 +137,7 @@ class Tangle(Sketch):
     def grown(self):
         self.values = [self.input((1, self.pick([1, 6, 12]), self.pick([4, 7]), self.pick([3, 4, 8])))]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("grow_")]
-        steps = [self.pick(steps) for _ in range(6)] + [self.grow_conv]
+        steps = [self.pick(steps) for _ in range(6)] + [self.grow_conv, self.grow_slice]
         for _ in range(self.pick([4, 8, 16])):
             x = self.pick([self.values[-1]] * 2 * len(self.values) + self.values)
             self.values.append(self.pick(steps)(x) if x.size < 5000 else x)

@@ -7,7 +7,7 @@ from carina.errors import InternalError, Refusal
 from carina.graph import ops
 from carina.graph.ir import Foreign, Graph, Op, Origin, Value
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, StateBuffer, Strided
-from carina.lowering import convolution, elementwise, limits, movement, pooling, rescaling, tables
+from carina.lowering import convolution, doubling, elementwise, limits, movement, pooling, rescaling, tables
 from carina.lowering.builder import KernelBuilder, Rules, stored_type
 from carina.lowering.copies import kernels_of
 from carina.lowering.estimates import Estimator
@@ -32,6 +32,7 @@ RULES: Final[Rules] = {
     ops.Rescale: rescaling.lower_rescale,
     ops.Lookup: tables.lower_lookup,
     ops.Squash: tables.lower_squash,
+    ops.Interpolate: doubling.lower_interpolate,
     ops.Reshape: movement.lower_reshape,
     ops.Transpose: movement.lower_transpose,
     ops.Slice: movement.lower_slice,
@@ -55,7 +56,11 @@ def lower(graph: Graph, target: Target, lean: bool = False) -> Kernels | Refused
     if lean or isinstance(kernels, Refused) or not may_gain_by_turning(kernels, target.npu.capabilities):
         return kernels
     turned = _Lowering(graph, KernelBuilder(target, lean, estimator, True)).run()
-    return kernels if isinstance(turned, Refused) else min(kernels, turned, key=estimator.total_cycles)
+    return (
+        kernels
+        if isinstance(turned, Refused)
+        else min(kernels, turned, key=lambda each: estimator.total_cycles(each.steps))
+    )
 
 
 class _Lowering:
@@ -155,10 +160,10 @@ class _Lowering:
                 raise
             builder.graph.nodes = []
             try:
-                return expand(op, builder.graph)
+                return expand(op, builder.graph, builder.lean)
             except Refusal:
                 raise refusal from None
-        return expand(op, builder.graph) if found is None else found
+        return expand(op, builder.graph, builder.lean) if found is None else found
 
     def _new_buffer(self, value: Value) -> Buffer:
         shape = natural_shape(value.shape, None, self.builder.capabilities) if value.size else (1, 1, 0)

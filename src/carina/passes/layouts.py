@@ -98,3 +98,11 @@ def _cut(runs: list[Run], size: int, start: int, count: int, step: int) -> tuple
             return ([(count // size, stride), *runs[index + 1 :]], offset) if whole else None
         start %= size
     return [], offset
+
+
+def matching_axes(shape: Shape, other: Shape) -> list[int | None] | None:
+    """If the shapes differ only in axes of 1: for each other axis of the first, its place in the second."""
+    places = [axis for axis, size in enumerate(other) if size != 1]
+    if [other[axis] for axis in places] != [size for size in shape if size != 1]:
+        return None
+    return [None if size == 1 else places.pop(0) for size in shape]

@@ -1,18 +1,25 @@
 """Explicit padding that a window can supply by itself."""
 
+from itertools import pairwise
+from typing import Final
+
 import numpy as np
 
+from carina.graph.build import constant
 from carina.graph.ir import Value
-from carina.graph.ops import Conv, Fold, Pad, Pool
+from carina.graph.ops import Binary, Conv, Fold, Pad, Pool, Reshape
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT64, value_range
 from carina.numerics.window import Window
 from carina.passes.editor import Editor
+from carina.passes.layouts import matching_axes
+
+_FEWEST_TO_SPLIT: Final = 1024
 
 
 def fold_into_conv(op: Conv, editor: Editor) -> Value | None:
-    pad = editor.producer(op.input)
-    if not isinstance(pad, Pad) or (window := _widened(op, pad)) is None:
+    pad = _pad_before(op, editor)
+    if pad is None or (window := _widened(op, pad)) is None:
         return None
     first, channels = pad.before[3], pad.input.shape[3]
     if pad.value == op.input_zero and channels == op.input.shape[3]:
@@ -28,8 +35,8 @@ def fold_into_conv(op: Conv, editor: Editor) -> Value | None:
 
 
 def fold_into_pool(op: Pool, editor: Editor) -> Value | None:
-    pad = editor.producer(op.input)
-    if not isinstance(pad, Pad) or pad.input.shape[3] != op.input.shape[3] or (window := _widened(op, pad)) is None:
+    pad = _pad_before(op, editor)
+    if pad is None or pad.input.shape[3] != op.input.shape[3] or (window := _widened(op, pad)) is None:
         return None
     x, rows, columns = pad.input, *op.window
     if op.fold is Fold.MAX:
@@ -54,6 +61,42 @@ def fold_into_pool(op: Pool, editor: Editor) -> Value | None:
     bias = np.full(channels, count * (pad.value - op.input_zero), INT64)
     divided = Stage.of(op.result.dtype, scale, op.stage.zero, (op.stage.low, op.stage.high))
     return editor.add(Conv, op.result.shape, op.result.dtype, x, pad.value, weights, bias, window, channels, divided)
+
+
+def split_at_padding(op: Binary, editor: Editor) -> Value | None:
+    """Where an operand is padded with channels, as in a residual block that widens, those need no second tensor."""
+    if op.a.shape != op.b.shape or op.a is op.b or len(op.stage.shifts) > 1 or op.result.size < _FEWEST_TO_SPLIT:
+        return None
+    for own, other in ("ab", "ba"):
+        pad, y = editor.private(getattr(op, own), Pad), getattr(op, other)
+        if pad is None or pad.input.shape[:-1] != y.shape[:-1]:
+            continue
+        filler = constant(np.full((1,) * len(y.shape), pad.value, pad.input.dtype))
+        edges = 0, pad.before[-1], pad.before[-1] + pad.input.shape[-1], y.shape[-1]
+        parts = []
+        for (start, stop), operand in zip(pairwise(edges), (filler, pad.input, filler)):
+            if start < stop:
+                part = editor.slice(y, -1, start, stop - start)
+                parts.append(editor.redo(op, part.shape, **{own: operand, other: part}))
+        return editor.concat(parts, -1)
+    return None
+
+
+def _pad_before(op: Conv | Pool, editor: Editor) -> Pad | None:
+    """The padding of the input, also where it was done before a one-dimensional signal became an image."""
+    found = editor.producer(op.input)
+    if not isinstance(found, Reshape):
+        return found if isinstance(found, Pad) else None
+    pad = editor.producer(found.input)
+    if not isinstance(pad, Pad) or (axes := matching_axes(op.input.shape, pad.result.shape)) is None:
+        return None
+    x = (
+        editor.reshape(pad.input, [1 if axis is None else pad.input.shape[axis] for axis in axes])
+        if pad.input.size
+        else None
+    )
+    before = tuple(0 if axis is None else pad.before[axis] for axis in axes)
+    return x and Pad(op.input, pad.origin, x, before, pad.value)
 
 
 def _widened(op: Conv | Pool, pad: Pad) -> Window | None:

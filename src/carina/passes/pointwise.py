@@ -24,6 +24,7 @@ from carina.graph.ops import (
     TransposeConv,
     Unary,
 )
+from carina.numerics.fitting import fit_line
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT64, UINT8, Array, value_range
 from carina.passes.editor import Editor
@@ -48,10 +49,11 @@ def merge_functions(op: Op, editor: Editor) -> Value | None:
         used = slice(low - int(inputs[0]), high - int(inputs[0]) + 1)
         if dtype == x.dtype and np.array_equal(table[used], inputs[used]):
             return x
-        if (stage := _as_clamp(inputs[used], table[used])) is not None:
-            if len(steps) == 1 and isinstance(op, Rescale) and op.stage.is_unscaled:
-                return None
-            return editor.rescale(x, dtype, stage[0], stage[1])
+        line = _as_clamp(inputs[used], table[used])
+        if len(steps) == 1 and isinstance(op, Rescale) and (line is None or op.stage.is_unscaled):
+            return None
+        if line := line or fit_line(inputs[used], table[used]):
+            return editor.rescale(x, dtype, *line)
     return editor.lookup(x, table) if _table_pays(steps, x, editor) else None
 
 
@@ -176,3 +178,15 @@ def hoist_function(op: Op, editor: Editor) -> Value | None:
     result = Value(op.result.shape, op.result.dtype)
     editor.nodes.append(replace(move.with_inputs(editor.redo(op, x.shape, **operands)), result=result))
     return result
+
+
+def absorb_offset(op: Conv, editor: Editor) -> Value | None:
+    """A change of type or zero point that never clamps, such as uint8 to int8, is another zero point."""
+    rescale = editor.producer(op.input)
+    if not isinstance(rescale, Rescale) or rescale.input.dtype not in (INT8, UINT8) or not rescale.stage.is_unscaled:
+        return None
+    x, stage, offset = rescale.input, rescale.stage, rescale.stage.zero - rescale.input_zero
+    (low, high), (least, greatest), zero = _stored_range(x, editor), value_range(x.dtype), op.input_zero - offset
+    if stage.low <= low + offset and high + offset <= stage.high and least <= zero <= greatest:
+        return editor.redo(op, input=x, input_zero=zero)
+    return None

@@ -25,11 +25,11 @@ _MODULES: Final[dict[type[Op], str]] = {
 }
 
 
-def expand(op: Op, builder: GraphBuilder) -> Value:
+def expand(op: Op, builder: GraphBuilder, lean: bool = False) -> Value:
     """The elements of `op.result`, in order. The new nodes may hold composites that are simpler than `op`."""
     kind = type(op)
     if kind not in _MODULES:
         raise limits.NO_FORM.refusal(f"it needs {kind.__name__}")
     expansion = getattr(import_module(f"{__name__}.{_MODULES[kind]}"), f"expand_{kind.__name__.lower()}")
-    value: Value = expansion(op, builder)
+    value: Value = expansion(op, builder, lean) if kind is ops.MatMul else expansion(op, builder)
     return value

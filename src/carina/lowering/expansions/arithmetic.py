@@ -1,6 +1,7 @@
 """Small pieces of arithmetic that several expansions share."""
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from carina.graph.ops import BinaryKind
 from carina.lowering.expansions import limits
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT32, Array, DType
+
+MOST_DENSE_CHANNELS: Final = 32  # Up to here the output stage sets a convolution's pace, so idle weights are free.
 
 
 def shifted(bits: int, dtype: DType = INT32, zero: int = 0) -> Stage:

@@ -1,6 +1,7 @@
 """Matrix products of two run-time tensors, as elementwise products and sums: the NPU's weights must be constant."""
 
-from typing import Final
+import math
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Fold, MatMul
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import shifted
+from carina.lowering.expansions.arithmetic import pieces, shifted
 from carina.lowering.stages import magnitude
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT32, INT64, Array, DType
@@ -17,19 +18,34 @@ from carina.numerics.window import POINT
 _ADD, _SUB, _MUL = BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL
 _INT16_MAX: Final = (1 << 15) - 1
 _RESULT_BITS: Final = 17  # A 16-bit result less its zero point.
+_PRODUCTS_AT_ONCE: Final = 16384  # Enough to hide the cost of starting an operation, and of its commands.
+_LEAN_SUMS: Final = 512
 
 
-def expand_matmul(op: MatMul, builder: GraphBuilder) -> Value:
+class _Factor(NamedTuple):
+    value: Value
+    zero: int = 0
+
+    @property
+    def largest(self) -> int:
+        return magnitude(self.value.dtype, self.zero)
+
+
+def expand_matmul(op: MatMul, builder: GraphBuilder, lean: bool = False) -> Value:
     a, b = op.a, op.b
     if max(a.dtype.itemsize, b.dtype.itemsize) > 2:
         raise limits.NO_FORM.refusal(f"it multiplies {a.dtype} and {b.dtype} matrices")
     if b.data is not None and b.dtype.itemsize == 1:
         return _by_weights(op, b.data.astype(INT16) - op.b_zero, builder)
-    if a.shape[1] > 2 * b.shape[2] and op.stage.uniform is not None:
-        # There are two operations for each row of `a`, so the transposed product takes fewer.
-        a, b = builder.transpose(b, (0, 2, 1)), builder.transpose(a, (0, 2, 1))
-        return builder.transpose(_product(op, builder, a, op.b_zero, b, op.a_zero), (0, 2, 1))
-    return _product(op, builder, a, op.a_zero, b, op.b_zero)
+    if op.stage.uniform is None:
+        sums = builder.add(MatMul, op.result.shape, INT32, a, b, op.a_zero, op.b_zero, Stage.of(INT32))
+        return builder.rescale(sums, op.result.dtype, op.stage)
+    left, right = _Factor(a, op.a_zero), _Factor(builder.transpose(b, (0, 2, 1)), op.b_zero)
+    # The operations grow with the rows of the left factor, so the transposed product may take fewer.
+    turned = a.shape[1] > 2 * b.shape[2]
+    left, right = (right, left) if turned else (left, right)
+    rows = _product(op, builder, left._replace(value=builder.transpose(left.value, (1, 0, 2))), right, lean)
+    return builder.transpose(rows, (1, 2, 0) if turned else (1, 0, 2))
 
 
 def _by_weights(op: MatMul, weights: Array, builder: GraphBuilder) -> Value:
@@ -42,53 +58,50 @@ def _by_weights(op: MatMul, weights: Array, builder: GraphBuilder) -> Value:
     return builder.concat(results, 0)
 
 
-def _product(op: MatMul, builder: GraphBuilder, a: Value, a_zero: int, b: Value, b_zero: int) -> Value:
-    depth, dtype, stage = a.shape[2], op.result.dtype, op.stage
-    a_most, b_most = magnitude(a.dtype, a_zero), magnitude(b.dtype, b_zero)
-    if depth * a_most * b_most >= 1 << 31:
-        return _wide_product(op, builder, a, a_zero, b, b_zero)
-    if a_most * b_most <= _INT16_MAX:
-        return _narrow_sums(builder, a, a_zero, b, b_zero, dtype, stage)
-    middle = 0 if b.dtype.kind == "i" else 128
-    if a_most * magnitude(b.dtype, middle) > _INT16_MAX:
-        return _sums(builder, a, a_zero, b, b_zero, dtype, stage)
+def _product(op: MatMul, builder: GraphBuilder, a: _Factor, b: _Factor, lean: bool) -> Value:
+    """[m, batch, n] from a [m, batch, k] and b [batch, n, k]."""
+    rows, _, depth = a.value.shape
+    dtype, stage = op.result.dtype, op.stage
+    copies = 1 if lean else max(1, min(_PRODUCTS_AT_ONCE // b.value.size, math.isqrt(rows)))
+    a = a._replace(value=builder.reshape(_in_order(builder, a.value, 1), a.value.shape)) if copies > 1 else a
+    b = b._replace(value=_in_order(builder, b.value, copies))
+    if depth * a.largest * b.largest >= 1 << 31:
+        parts = pieces(builder, a.value, 0, max(1, _LEAN_SUMS * rows // op.result.size) if lean else rows)
+        return builder.concat([_wide_product(op, builder, a._replace(value=part), b) for part in parts], 0)
+    centred = b._replace(zero=0 if b.value.dtype.kind == "i" else 128)
+    if not a.largest * centred.largest <= _INT16_MAX < a.largest * b.largest:
+        return _sums(builder, a, b, dtype, stage)
     # Products fit in 16 bits, which halves the traffic, if only one zero point is removed. The other's share is
     # the same along each row of the result.
-    sums = _narrow_sums(builder, a, a_zero, b, middle, INT32, Stage.of(INT32))
-    share = Stage.of(INT32, Scale(abs(b_zero - middle), 0, Rounding.NATURAL))
-    shares = builder.reduce(Fold.SUM, a, [2], INT32, share, a_zero)
-    return builder.rescale(builder.binary(_SUB if b_zero > middle else _ADD, sums, shares, INT32), dtype, stage)
+    sums = _sums(builder, a, centred, INT32, Stage.of(INT32))
+    share = Stage.of(INT32, Scale(abs(b.zero - centred.zero), 0, Rounding.NATURAL))
+    shares = builder.reduce(Fold.SUM, a.value, [2], INT32, share, a.zero)
+    return builder.rescale(builder.binary(_SUB if b.zero > centred.zero else _ADD, sums, shares, INT32), dtype, stage)
 
 
-def _narrow_sums(
-    builder: GraphBuilder, a: Value, a_zero: int, b: Value, b_zero: int, dtype: DType, stage: Stage
-) -> Value:
-    """Each row of `a` scales the rows of `b`, and a pool adds them up."""
-    rows = []
-    for row in range(a.shape[1]):
-        factors = builder.reshape(builder.slice(a, 1, row, 1), (a.shape[0], -1, 1))
-        products = builder.binary(_MUL, b, factors, INT16, zeros=(b_zero, a_zero))
-        rows.append(builder.reduce(Fold.SUM, products, [1], dtype, stage))
-    return builder.concat(rows, 1)
+def _in_order(builder: GraphBuilder, x: Value, copies: int) -> Value:
+    """Stacked copies that lie in memory as their shape says, whatever transposes `x` came through."""
+    flat = builder.rescale(builder.reshape(x, (-1,)), x.dtype)
+    return builder.reshape(builder.concat([flat] * copies, 0), (copies, *x.shape))
 
 
-def _sums(builder: GraphBuilder, a: Value, a_zero: int, b: Value, b_zero: int, dtype: DType, stage: Stage) -> Value:
-    """32-bit products can only be summed along the last axis."""
-    if stage.uniform is None:
-        return builder.rescale(_sums(builder, a, a_zero, b, b_zero, INT32, Stage.of(INT32)), dtype, stage)
-    columns, rows = builder.transpose(b, (0, 2, 1)), []
-    for row in range(a.shape[1]):
-        products = builder.binary(_MUL, columns, builder.slice(a, 1, row, 1), INT32, zeros=(b_zero, a_zero))
-        rows.append(builder.reshape(builder.reduce(Fold.SUM, products, [2], dtype, stage), (a.shape[0], 1, -1)))
-    return builder.concat(rows, 1)
+def _sums(builder: GraphBuilder, a: _Factor, b: _Factor, dtype: DType, stage: Stage) -> Value:
+    """Only one operand can broadcast, so each step takes as many rows of `a` as `b` has copies."""
+    copies, batch, _, depth = b.value.shape
+    wide, rows = INT16 if a.largest * b.largest <= _INT16_MAX else INT32, []
+    for part in pieces(builder, a.value, 0, copies):
+        matrices, vectors = builder.slice(b.value, 0, 0, part.shape[0]), builder.reshape(part, (-1, batch, 1, depth))
+        products = builder.binary(_MUL, matrices, vectors, wide, zeros=(b.zero, a.zero))
+        rows.append(builder.reshape(builder.reduce(Fold.SUM, products, [3], dtype, stage), products.shape[:3]))
+    return builder.concat(rows, 0)
 
 
-def _wide_product(op: MatMul, builder: GraphBuilder, a: Value, a_zero: int, b: Value, b_zero: int) -> Value:
+def _wide_product(op: MatMul, builder: GraphBuilder, a: _Factor, b: _Factor) -> Value:
     """The sums pass 32 bits, so `a` is cut into digits, each with a product of its own."""
-    depth, scale = a.shape[2], op.stage.uniform
-    digit_bits = min(8, 31 - (depth * magnitude(b.dtype, b_zero) - 1).bit_length())
-    if digit_bits < 4 or a_zero or a.dtype != INT16:
-        raise limits.SUM_RANGE.refusal(f"it sums {depth:,} products of {a.dtype} and {b.dtype} values")
+    rest, depth, scale = a.value, a.value.shape[2], op.stage.uniform
+    digit_bits = min(8, 31 - (depth * b.largest - 1).bit_length())
+    if digit_bits < 4 or a.zero or rest.dtype != INT16:
+        raise limits.SUM_RANGE.refusal(f"it sums {depth:,} products of {op.a.dtype} and {op.b.dtype} values")
     places = range(digit_bits, 16, digit_bits)
     if (
         scale is None
@@ -97,14 +110,12 @@ def _wide_product(op: MatMul, builder: GraphBuilder, a: Value, a_zero: int, b: V
         or not places[-1] < scale.shift
         or not (scale.rounding is Rounding.NATURAL or (scale.rounding is Rounding.DOUBLE and scale.shift <= 31))
     ):
-        raise limits.WIDE_PRODUCT.refusal(f"its 64-bit sums are scaled to {op.result.dtype} by {scale or 'channel'}")
+        raise limits.WIDE_PRODUCT.refusal(f"its 64-bit sums are scaled to {op.result.dtype} by {scale}")
     digits = []
     for _ in places:
-        digit, a = _split(builder, a, digit_bits)
+        digit, rest = _split(builder, rest, digit_bits)
         digits.append(digit)
-    sums = _sums(builder, builder.concat([*digits, a], 1), 0, b, b_zero, INT32, Stage.of(INT32))
-    rows = a.shape[1]
-    terms = [builder.slice(sums, 1, start, rows) for start in range(0, sums.shape[1], rows)]
+    terms = [_sums(builder, _Factor(digit), b, INT32, Stage.of(INT32)) for digit in (*digits, rest)]
     return _scaled(builder, terms, digit_bits, scale, op.stage, op.result.dtype)
 
 

@@ -9,14 +9,14 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Prelu
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.slopes import Mix, fit_mix
+from carina.lowering.expansions.arithmetic import MOST_DENSE_CHANNELS
+from carina.numerics.fitting import Mix, fit_mix
 from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64, Array, value_range
 from carina.numerics.window import POINT, Axis, Window
 
 _MIX_PIXELS: Final = 128  # With fewer, a mix gains less than its weights cost.
-_MOST_DENSE_CHANNELS: Final = 32  # Up to here the output stage sets a convolution's pace, so idle weights are free.
 
 
 def expand_prelu(op: Prelu, builder: GraphBuilder) -> Value:
@@ -95,7 +95,7 @@ def _mixed(builder: GraphBuilder, first: Value, second: Value, zero: int, mix: M
     *_, channels = first.shape
     shape = first.shape if len(first.shape) == 4 else (1, 1, first.size // channels, channels)
     parts = [builder.reshape(part, shape) for part in (first, second)]
-    if channels <= _MOST_DENSE_CHANNELS:
+    if channels <= MOST_DENSE_CHANNELS:
         weights = np.hstack([np.diag(column) for column in mix.weights.T])[:, None, None]
         both, window, groups = builder.concat(parts, 3), POINT, 1
     else:

@@ -21,6 +21,8 @@ MOST_POOL_AREA: Final = 65536
 _PIECE: Final = 8  # The NPU walks a window in pieces of this side, each at a fixed cost.
 _FEW: Final = 4  # Up to here, two elementwise steps are cheaper than a pool.
 _TWO_STEP_ELEMENTS: Final = 384  # From here, a second pool costs less than one over a single channel.
+_MANY_ROWS: Final = 256
+_MOST_NARROWED: Final = 32
 _STEPS: Final = {Fold.SUM: BinaryKind.ADD, Fold.MAX: BinaryKind.MAX, Fold.MIN: BinaryKind.MIN}
 
 
@@ -89,13 +91,15 @@ def _total(op: Reduce, x: Value, first: int, stop: int, builder: GraphBuilder) -
 
 def _extreme(builder: GraphBuilder, fold: Fold, x: Value, first: int, stop: int) -> Value:
     count, inner = math.prod(x.shape[first:stop]), math.prod(x.shape[stop:])
-    if x.dtype.itemsize > 2 or (count <= _FEW and (inner == 1 or fold is Fold.MIN)):
+    if x.dtype.itemsize > 2 or (count <= _FEW and (inner == 1 or fold is Fold.MIN) and x.size < count * _MANY_ROWS):
         return _tree(builder, fold, builder.reshape(x, (*x.shape[:first], count, *x.shape[stop:])), first)
     if fold is Fold.MIN:
         return mirrored(builder, _extreme(builder, Fold.MAX, mirrored(builder, x), first, stop))
     if count > MOST_POOL_AREA:
         parts = pieces(builder, builder.reshape(x, (-1, count, inner)), 1, MOST_POOL_AREA)
         return combine(builder, BinaryKind.MAX, [_extreme(builder, fold, part, 1, 2) for part in parts])
+    if inner == 1 and x.size // count >= _MANY_ROWS and count <= _MOST_NARROWED:
+        return _narrowed(builder, builder.reshape(x, (*x.shape[:first], count)))
     if inner == 1 and x.size >= _TWO_STEP_ELEMENTS:
         # A pool takes eight channels at once, so let it see part of the axis as channels.
         lanes = next((lanes for lanes in (8, 16, 7, 6, 5, 4, 9, 10, 11, 13) if count % lanes == 0), count)
@@ -103,6 +107,28 @@ def _extreme(builder: GraphBuilder, fold: Fold, x: Value, first: int, stop: int)
             x = _pool(builder, fold, builder.reshape(x, (-1, count // lanes, lanes)), 1, 2, x.dtype, Stage.of(x.dtype))
             first, stop = len(x.shape) - 1, len(x.shape)
     return _pool(builder, fold, x, first, stop, x.dtype, Stage.of(x.dtype))
+
+
+def smooth_size(least: int) -> int:
+    """The least size from here on that has no prime factor but 2 and 3."""
+    return min(3**power << (ceil_div(least, 3**power) - 1).bit_length() for power in range(4))
+
+
+def _narrowed(builder: GraphBuilder, x: Value) -> Value:
+    """The maximum along a short last axis, by pools of stride 2 or 3: neighbouring results keep the array busy."""
+    *outer, count = x.shape
+    if smooth_size(count) > count:
+        size = smooth_size(ceil_div(count, 2))
+        halves = builder.slice(x, -1, 0, size), builder.slice(x, -1, count - size, size)
+        x, count = builder.binary(BinaryKind.MAX, *halves, x.dtype), size
+    rows = next((size for size in outer[:-1] if size > 1), 1)
+    columns = math.prod(outer) // rows
+    while count > 1:
+        taps = 2 if count % 3 else 3
+        count //= taps
+        image, window = builder.reshape(x, (1, rows, -1, count)), Window(columns=Axis(taps, taps))
+        x = builder.add(Pool, (1, rows, columns, count), x.dtype, image, 0, Fold.MAX, window, Stage.of(x.dtype))
+    return x
 
 
 def mirrored(builder: GraphBuilder, x: Value) -> Value:

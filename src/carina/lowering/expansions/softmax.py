@@ -26,23 +26,21 @@ def expand_softmax(op: Softmax, builder: GraphBuilder) -> Value:
         return builder.lookup(x, np.repeat(share, 256))
     if x.shape[-1] == 2:
         return _two_classes(op, builder)
-    row_shape = (*x.shape[:-1], 1)
-    greatest = builder.reshape(builder.reduce(Fold.MAX, x, [-1], x.dtype), row_shape)
+    greatest = builder.reduce(Fold.MAX, x, [-1], x.dtype)
     distances = builder.binary(BinaryKind.SUB, x, greatest, INT8, Stage.of(INT8, zero=127))
     terms = builder.lookup(distances, op.exponentials[::-1].astype(INT32))
     addends = builder.binary(BinaryKind.SHIFT_RIGHT, terms, _SUM_INTEGER_BITS, INT32)
     sums = [builder.reduce(Fold.SUM, part, [-1], INT32) for part in pieces(builder, addends, -1, _MOST_TERMS)]
-    # As one long row, since a map of one channel would leave most of the NPU's lanes idle.
-    total = Word(builder, combine(builder, BinaryKind.ADD, sums)).reshaped(-1)
+    total = Word(builder, combine(builder, BinaryKind.ADD, sums))
 
     power = 1 << total.leading_zeros()
     estimate = inverse(total.times(power, 1).within(1 << 30, _INT32_MAX))
     last_shift, product_shift = _SUM_INTEGER_BITS + 31 - 8 * dtype.itemsize, 30
     if _saturation_shows(op.exponentials, last_shift):
         estimate, product_shift = estimate + estimate, 31
-    shares = Word(builder, terms).times(estimate.reshaped(*row_shape), product_shift)
+    shares = Word(builder, terms).times(estimate, product_shift)
     stage = shifted(last_shift, dtype, value_range(dtype)[0])
-    return builder.binary(BinaryKind.MUL, shares.value, power.reshaped(*row_shape).value, dtype, stage)
+    return builder.binary(BinaryKind.MUL, shares.value, power.value, dtype, stage)
 
 
 def _saturation_shows(exponentials: Array, last_shift: int) -> bool:

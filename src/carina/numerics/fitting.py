@@ -1,16 +1,18 @@
-"""Finds, for each channel, a scaled sum of two functions of the input that equals a third on all 256 inputs."""
+"""Searches for linear arithmetic that equals a function of 8 bits on every input."""
 
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from carina.numerics.fixed_point import apply_stage
-from carina.numerics.scaling import Rounding, Stage
+from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT64, Array
 
 _MOST_WEIGHT: Final = 255
 _ROUNDS: Final = slice(0, 1), slice(1, 4), slice(4, 20)  # Of the pairs of weights, best first.
 _BIASES: Final = 0, -1, 1
+_ZERO_POINTS: Final = 32
+_LINE_SHIFT: Final = 24
 
 
 class Mix(NamedTuple):
@@ -30,9 +32,7 @@ def fit_mix(terms: Array, gains: Array, wanted: Array, like: Stage) -> Mix | Non
     sizes = np.arange(_MOST_WEIGHT, 0, -1)
     ideals = directions[:, None] * sizes[:, None]
     ranked = np.argsort(np.abs(ideals - np.rint(ideals)).sum(axis=2) / sizes, axis=1, kind="stable")
-    results = wanted.T.astype(np.float64) - like.zero
-    lows = np.where(like.low < wanted.T, results - 0.5, -np.inf)
-    highs = np.where(like.high > wanted.T, results + 0.5, np.inf)
+    lows, highs = (bound - like.zero for bound in _bounds(wanted.T, like.low, like.high))
 
     own_shift = min(max(31, int(like.shifts[0])), 61)
     found, left = np.zeros((5, len(gains)), INT64), np.arange(len(gains))
@@ -49,6 +49,29 @@ def fit_mix(terms: Array, gains: Array, wanted: Array, like: Stage) -> Mix | Non
                     exact = np.array_equal(apply_stage(terms.T @ found[:2] + found[2], stage, INT64), wanted)
                     return Mix(found[:2].T, found[2], stage) if exact else None
     return None
+
+
+def fit_line(inputs: Array, wanted: Array) -> tuple[Stage, int] | None:
+    """A stage and an input zero point that give `wanted` from the ascending `inputs`."""
+    low, high = int(wanted[0]), int(wanted[-1])
+    inner = np.flatnonzero((low < wanted) & (wanted < high))
+    steps = np.diff(wanted[inner].astype(INT64))
+    if len(steps) < 2 or np.ptp(steps) > 1 or steps.min() < 0:
+        return None
+    # The line must pass through whole numbers at the zero point, so try where it comes closest to doing so.
+    offsets = inputs.astype(np.float64)
+    errors = np.abs(np.polyval(np.polyfit(offsets[inner], wanted[inner], 1), offsets) - wanted)
+    places = np.argsort(errors, kind="stable")[:_ZERO_POINTS]
+    lows, highs = (bound - wanted[places, None] for bound in _bounds(wanted, low, high))
+    multipliers = _multipliers(offsets - offsets[places, None], lows, highs, _LINE_SHIFT)
+    place, scale = places[multipliers.argmax()], Scale(int(multipliers.max()), _LINE_SHIFT, Rounding.NATURAL)
+    stage, zero = Stage.of(wanted.dtype, scale, int(wanted[place]), (low, high)), int(inputs[place])
+    return (stage, zero) if np.array_equal(apply_stage(inputs, stage, wanted.dtype, zero), wanted) else None
+
+
+def _bounds(wanted: Array, low: int, high: int) -> tuple[Array, Array]:
+    """The real numbers that round and clamp to each result."""
+    return np.where(wanted > low, wanted - 0.5, -np.inf), np.where(wanted < high, wanted + 0.5, np.inf)
 
 
 def _multipliers(sums: Array, lows: Array, highs: Array, shift: int) -> Array:
