@@ -79,6 +79,27 @@ def test_planes_become_pixels_by_a_convolution(net, dtype):
     assert found == ["CONV"]
 
 
+def test_thin_parts_are_interleaved_by_a_convolution(net):
+    x = net.input((1, 32, 32, 1))
+    assert operations(net.graph(net.concat([x, x, x], 3))) == ["CONV"]
+    planes = [net.lookup(x, net.data(256)) for _ in range(3)]
+    assert operations(net.graph(net.concat(planes, 3))) == ["SUM_POOL+table"] * 3 + ["CONV"]
+
+
+def test_a_few_channels_are_padded_by_a_convolution(net):
+    assert operations(net.graph(net.add(Pad, (1, 32, 32, 5), INT8, net.input((1, 32, 32, 3)), (0, 0, 0, 1), 7))) == [
+        "CONV"
+    ]
+
+
+def test_mirrored_padding_copies_only_the_borders(net):
+    x = net.conv(net.input(SHAPE), 16)
+    for axis in (1, 2):
+        x = net.take(x, axis, np.pad(np.arange(SHAPE[axis]), 2, "reflect"))
+    _, *copies = assert_lowers_exactly(net.graph(x)).steps
+    assert sum(np.prod(copy.output.shape) for copy in copies) == x.size - np.prod(SHAPE)
+
+
 def test_scattered_channels_are_taken_by_a_convolution(net):
     indices = net.random.permutation(16)[:12]
     assert operations(net.graph(net.take(net.input(SHAPE), 3, indices))) == ["CONV"]

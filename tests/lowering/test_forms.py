@@ -7,7 +7,7 @@ import pytest
 
 from carina.graph.build import constant
 from carina.graph.ir import Value
-from carina.graph.ops import Binary, BinaryKind, Fold, Pad, Prelu, TransposeConv
+from carina.graph.ops import Binary, BinaryKind, Fold, Interpolate, Pad, Prelu, Taps, TransposeConv
 from carina.lowering.tables import interpolated_table
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT8, INT16, INT64
@@ -90,7 +90,7 @@ def test_pixels_of_16_channels_are_split_in_two():
 def test_a_large_max_pool_goes_one_axis_at_a_time():
     net, wide = Sketch(), Axis(9, 1, 1, 4, 4)
     kernels = assert_lowers_exactly(net.graph(net.pool(net.input((1, 13, 13, 32)), Fold.MAX, Window(wide, wide))))
-    assert [kernel.window for kernel in kernels.steps] == [Window(columns=wide), Window(rows=wide)]
+    assert [kernel.window for kernel in kernels.steps] == [Window(rows=wide), Window(columns=wide)]
 
 
 @pytest.mark.parametrize("operand", ["constant", "each pixel"])
@@ -130,6 +130,35 @@ def test_a_convolution_can_round_in_every_way(rounding):
     net.nodes[-1] = replace(net.nodes[-1], stage=stage)
     kernels = assert_lowers_exactly(net.graph(result))
     assert (len(kernels.steps) == 1) == (rounding is not Rounding.TRUNCATE)
+
+
+def test_a_dilated_row_is_one_kernel():
+    (kernel,) = convolved((1, 1, 256, 32), 32, Axis(), Axis(3, 1, 16, 32, 0))
+    assert kernel.window.rows == Axis(3, before=2)
+
+
+@pytest.mark.parametrize("fold", [Fold.MAX, Fold.SUM, Fold.AVERAGE])
+@pytest.mark.parametrize(("shape", "most_kernels"), [((1, 1, 400, 16), 1), ((1, 80, 80, 16), 22), ((2, 12, 8, 3), 12)])
+def test_pools_with_long_strides_copy_nothing(fold, shape, most_kernels):
+    net, dtype = Sketch(), INT16 if fold is Fold.SUM else INT8
+    window = Window(Axis(4, 4) if shape[1] > 1 else Axis(), Axis(4, 4))
+    kernels = assert_lowers_exactly(net.graph(net.pool(net.input(shape), fold, window, dtype, zero=3))).steps
+    assert len(kernels) <= most_kernels
+    assert all(kernel.window != Window() for kernel in kernels)
+
+
+def test_groups_of_eight_channels_pair_up_where_memory_sets_the_pace():
+    assert len(convolved((1, 32, 32, 64), 64, SAME, SAME, groups=8)) == 4
+
+
+@pytest.mark.parametrize("dtype", [INT8, INT16])
+@pytest.mark.parametrize("outputs", [11, 12])
+def test_bilinear_doubling_is_one_average(dtype, outputs):
+    net, positions = Sketch(), np.arange(outputs)
+    taps = Taps(positions // 2, np.minimum(positions // 2 + 1, 5), 4 - positions % 2 * 2, positions % 2 * 2)
+    stage = Stage.of(dtype, Scale(1, 4, Rounding.AWAY))
+    result = net.add(Interpolate, (1, outputs, outputs, 8), dtype, net.input((1, 6, 6, 8), dtype), taps, taps, stage)
+    assert [kernel.operation for kernel in assert_lowers_exactly(net.graph(result)).steps] == [Operation.AVERAGE_POOL]
 
 
 def test_a_batch_of_vectors_becomes_a_patch():

@@ -10,7 +10,7 @@ from carina.graph.build import constant
 from carina.graph.ir import State, Value
 from carina.graph.ops import Binary, BinaryKind, Fold, Pad, Squash, TransposeConv, Unary, UnaryKind
 from carina.numerics.scaling import UNIT, Rounding, Scale, Stage
-from carina.numerics.types import BOOL, INT8, INT16, INT32, INT64, UINT8, value_range
+from carina.numerics.types import BOOL, INT8, INT16, INT32, INT64, UINT8
 from carina.numerics.window import Axis, Window
 from tests.support.lowered import Sketch
 

@@ -1,6 +1,7 @@
 """Convolutions: their limits, their groups, and transposed ones as a convolution for each phase of the output."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Final, NamedTuple
 
@@ -11,6 +12,7 @@ from carina.graph.ops import Conv, Pad, TransposeConv
 from carina.kernels.ir import ChannelScales, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
+from carina.lowering.copies import estimated_cycles, is_avoidable
 from carina.lowering.forms import convolve, convolve_vectors
 from carina.lowering.orientation import allocate_image
 from carina.lowering.sliding import Filter, Sweep
@@ -34,7 +36,7 @@ from carina.numerics.types import INT16, INT64, Array, ceil_div
 from carina.numerics.window import POINT, Axis, Window
 from carina.program.arithmetic import Operation
 
-_GROUP_CHANNELS: Final = 8  # The array takes this many input channels at once, however few there are.
+_GROUP_CHANNELS: Final = 8, 16  # The input channels that the array takes at once, and those of a brick.
 
 
 def lower_conv(op: Conv, builder: KernelBuilder) -> Strided | Value:
@@ -56,14 +58,32 @@ def lower_conv(op: Conv, builder: KernelBuilder) -> Strided | Value:
         target = builder.allocate((*source.shape[:-1], shape[3]), op.result.dtype, source)
     else:
         target = allocate_image(builder, source, shape, op.result.dtype)
+    groups, depth = 1 if depthwise else groups, op.weights.shape[3]
+    # Wider shares multiply more zeros, but keep to whole bricks.
+    shares = dict.fromkeys(min(groups, max(1, channels // depth)) for channels in _GROUP_CHANNELS)
+    window = None if pointwise else op.window
+    forms = [partial(_convolve_groups, builder, what, source, target, window, groups, merged) for merged in shares]
+    key = groups, window, source.shape, source.dtype, target.shape, is_avoidable(builder, source)
+    builder.cheapest(key, forms, partial(estimated_cycles, builder))
+    return target
+
+
+def _convolve_groups(
+    builder: KernelBuilder,
+    what: Filter,
+    source: Strided,
+    target: Strided,
+    window: Window | None,
+    groups: int,
+    merged: int,
+) -> None:
     last = len(source.shape) - 1
-    for part, inputs, outputs in _groups(what, 1 if depthwise else groups, builder):
+    for part, inputs, outputs in _groups(what, groups, merged, builder):
         views = sliced(source, last, inputs), sliced(target, last, outputs)
-        if pointwise:
+        if window is None:
             convolve_vectors(builder, part, *views)
         else:
-            convolve(builder, Sweep(part, *views, op.window))
-    return target
+            convolve(builder, Sweep(part, *views, window))
 
 
 def lower_transpose_conv(op: TransposeConv, builder: KernelBuilder) -> Strided | Value | None:
@@ -184,7 +204,7 @@ def _filter(op: Conv | TransposeConv, operation: Operation, builder: KernelBuild
     return Filter(operation, arithmetic, weights, scales)
 
 
-def _groups(what: Filter, groups: int, builder: KernelBuilder) -> list[tuple[Filter, range, range]]:
+def _groups(what: Filter, groups: int, merged: int, builder: KernelBuilder) -> list[tuple[Filter, range, range]]:
     """Filters that the NPU has, with the input and output channels of each. Thin groups share one, among zeros."""
     weights, most = what.weights, builder.capabilities.most_side
     assert weights is not None
@@ -193,7 +213,7 @@ def _groups(what: Filter, groups: int, builder: KernelBuilder) -> list[tuple[Fil
         raise limits.DEPTH.refusal(f"it sums over {depth:,} channels")
     if groups == 1 and width <= most:
         return [(what, range(width if what.operation is Operation.DEPTHWISE else depth), range(width))]
-    merged = max(1, min(_GROUP_CHANNELS // depth, most // width))
+    merged = max(1, min(merged, most // width))
     check_kernel_count(ceil_div(groups, merged))
     found = []
     for first in range(0, groups, merged):

@@ -1,11 +1,13 @@
 """Rough cycles of a kernel, for choosing between forms before anything is scheduled."""
 
+from collections.abc import Hashable, Iterable
 from typing import Final
 
 import numpy as np
 
-from carina.kernels.ir import Buffer, Kernel, Kernels, View
+from carina.kernels.ir import Buffer, Kernel, View
 from carina.program.commands import BRICK_CHANNELS, CONSTANTS, SCRATCH, Block, FeatureMap, Follower, Job, Layout, Span
+from carina.program.cost import Cost
 from carina.schedule.jobs import SCALE_RECORD_BYTES, sram_region
 from carina.schedule.views import Place, feature_map, suits_bricks
 from carina.targets.family import Target
@@ -23,7 +25,7 @@ class Estimator:
         self._sram = sram_region(system)
         self._pace = target.transfer_pace
         self._slow = system.constants.kind != system.cache.kind
-        self._known: dict[Job, float] = {}
+        self._known: dict[Job, Cost] = {}
         self.in_arena: set[Buffer] = set()
 
     def is_far(self, buffer: Buffer) -> bool:
@@ -57,12 +59,19 @@ class Estimator:
             resize=kernel.resize,
         )
         if job not in self._known:
-            self._known[job] = self._npu.best_block(job, self._system)[1].cycles + KERNEL_CYCLES
-        fetched = sum(span.size_bytes for span in weights + scales) / self._pace
-        return self._known[job] * repeats + _FETCH_SHOWN * fetched
+            self._known[job] = self._npu.best_block(job, self._system)[1]
+        cost, fetched = self._known[job], sum(span.size_bytes for span in weights + scales) / self._pace
+        # Equal kernels do not wait for each other, and differ in few registers.
+        again = max(cost.compute, *cost.ports) + KERNEL_CYCLES
+        return cost.cycles + KERNEL_CYCLES + (repeats - 1) * again + _FETCH_SHOWN * fetched
 
-    def total_cycles(self, kernels: Kernels) -> float:
-        return sum(self.cycles(step) for step in kernels.steps if isinstance(step, Kernel))
+    def total_cycles(self, steps: Iterable[object]) -> float:
+        alike: dict[Hashable, list[Kernel]] = {}
+        for step in steps:
+            if isinstance(step, Kernel):
+                views = [(view.buffer, view.shape) for view in (step.output, step.input)]
+                alike.setdefault((id(step.weights), step.operation, step.window, *views), []).append(step)
+        return sum(self.cycles(kernels[0], len(kernels)) for kernels in alike.values())
 
     def _map(self, view: View, written: bool) -> FeatureMap:
         pinned = view.buffer in self.in_arena

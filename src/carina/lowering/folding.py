@@ -117,6 +117,16 @@ def slide_split(builder: KernelBuilder, sweep: Sweep, parts: int) -> None:
     slide(builder, Sweep(what._replace(weights=weights), source, target, window))
 
 
+def slide_as_columns(builder: KernelBuilder, sweep: Sweep) -> None:
+    """A dilated row, cut into rows as long as its dilation, has its taps one above the other."""
+    what, source, target, (_, columns) = sweep
+    step, channels = columns.dilation, target.shape[3]
+    source, target = (refined(x, (x.shape[0], x.shape[2] // step, step, x.shape[3])) for x in (source, target))
+    rows = Axis(columns.taps, before=columns.before // step).fitted(source.shape[1], target.shape[1])
+    weights = builder.derived(np.reshape, what.weights, (channels, columns.taps, 1, -1))
+    slide(builder, Sweep(what._replace(weights=weights), source, target, Window(rows=rows)))
+
+
 def slide_in_two_rows(builder: KernelBuilder, sweep: Sweep) -> None:
     """The halves of a single row, one above the other, fill microblocks that are two rows high."""
     what, source, target, window = sweep

@@ -63,12 +63,21 @@ def _forms(builder: KernelBuilder, sweep: Sweep) -> Iterator[Form]:
     depth, (_, height, outputs, channels) = source.shape[3], target.shape
     if math.prod(target.shape) * rows.taps * columns.taps < _LEAST_WORK or columns.before < 0:
         return
+    is_row = source.shape[1] == height == rows.taps == 1
+    lengths = source.shape[2], outputs, columns.before
+    if (
+        is_row
+        and columns.stride == 1
+        and columns.dilation > builder.capabilities.most_dilation
+        and not any(length % columns.dilation for length in lengths)
+    ):
+        yield folding.slide_as_columns
     adjacent = source.strides[2] == depth * source.dtype.itemsize
     if what.operation is Operation.DEPTHWISE:
         if adjacent and depth <= _LANES // 2:
             yield from (partial(_as_dense, form) for form in _folds(builder, sweep))
-        is_row = source.shape[:2] == (1, 1) and height == rows.taps == 1 and outputs >= _LONG_ROW and outputs % 2 == 0
-        if is_row and builder.capabilities.microblock[0] > 1 and not builder.lean:
+        is_long = is_row and source.shape[0] == 1 and outputs >= _LONG_ROW and outputs % 2 == 0
+        if is_long and builder.capabilities.microblock[0] > 1 and not builder.lean:
             yield folding.slide_in_two_rows
     elif adjacent:
         if folding.holds_whole_rows(builder, sweep):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Final
 
 from carina.graph.ir import Value
 from carina.kernels.ir import Buffer, HostCall, Kernel, Strided
@@ -11,6 +12,9 @@ from carina.lowering.copies import estimated_cycles
 from carina.lowering.fusion import fused, retyped
 from carina.lowering.relocation import Relocation
 from carina.lowering.steps import Copy, Step, buffers_read, buffers_written
+
+_SHORT_RUN_BYTES: Final = 4
+_MANY_RUNS: Final = 256
 
 
 def live_steps(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
@@ -105,7 +109,9 @@ class Forwarder:
             if (found := _relocated(self._steps[user], old, relocation, self._builder)) is None:
                 return
             changed[user] = found
-        if self._builder.estimator.is_far(new) and not self._is_quicker(changed, copy):
+        scatters = relocation.run_bytes <= _SHORT_RUN_BYTES and old.size_bytes >= _MANY_RUNS * relocation.run_bytes
+        in_doubt = self._builder.estimator.is_far(new) or (scatters and not self._builder.lean)
+        if in_doubt and not self._is_quicker(changed, copy):
             return
         self._steps.update(changed)
         del self._steps[index]
@@ -117,7 +123,7 @@ class Forwarder:
                 self._probes[new].append((value, moved))
 
     def _is_quicker(self, changed: dict[int, Step], copy: Copy) -> bool:
-        """Short bursts to a slow memory can cost more than one flat copy there."""
+        """Short bursts, above all to a slow memory, can cost more than a copy that makes long ones."""
         before = [copy, *[self._steps[index] for index in changed]]
         return estimated_cycles(self._builder, list(changed.values()), False) < estimated_cycles(
             self._builder, before, False

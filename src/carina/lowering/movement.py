@@ -12,7 +12,18 @@ from carina.graph.ops import Concat, Conv, Pad, Reshape, Slice, Take, Transpose
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
 from carina.lowering.estimates import KERNEL_CYCLES
-from carina.lowering.strided import Run, broadcast, from_factors, has_adjacent_channels, reshaped, sliced
+from carina.lowering.strided import (
+    Run,
+    broadcast,
+    from_factors,
+    from_runs,
+    has_adjacent_channels,
+    memory_order,
+    permuted,
+    refined,
+    reshaped,
+    sliced,
+)
 from carina.lowering.tiling import check_kernel_count
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT16, INT64, Array, ceil_div, value_range
@@ -22,6 +33,9 @@ from carina.program.arithmetic import Arithmetic
 _SMALL_FILL_BYTES: Final = 64
 _MOST_FILL_PIECES: Final = 3
 _MOST_FRAME: Final = 6
+_THIN_BYTES: Final = 4
+_FEW_CHANNELS: Final = 8
+_MANY_RUNS: Final = 256
 
 
 def lower_reshape(op: Reshape, builder: KernelBuilder) -> Strided:
@@ -78,6 +92,9 @@ def lower_concat(op: Concat, builder: KernelBuilder) -> Strided:
     parts = [part for part in op.parts if part.size]
     axis, largest = op.axis, max(parts, key=lambda part: (part.data is None, part.size))
     like = reshaped(builder.held(largest), largest.shape)
+    alike = all(part.shape == largest.shape for part in parts)
+    if like and alike and (found := _as_one_view(builder, parts, axis) or _in_planes(builder, parts, like, axis)):
+        return found
     pieces: list[tuple[Value, Strided | None]] = []
     for part in parts:
         x = reshaped(builder.held(part), part.shape)
@@ -100,17 +117,62 @@ def lower_concat(op: Concat, builder: KernelBuilder) -> Strided:
     return target
 
 
+def _as_one_view(builder: KernelBuilder, parts: list[Value], axis: int) -> Strided | None:
+    """Thin parts that are equal views of one buffer, at regular offsets, are a view with more axes."""
+    views = [reshaped(builder.held(part), part.shape) for part in parts]
+    first = views[0]
+    if not (first and _is_thin(first, axis)) or any(not x or x._replace(offset=first.offset) != first for x in views):
+        return None
+    if (pattern := _as_strides(np.array([x.offset for x in views if x]))) is None:
+        return None
+    runs: list[Run] = list(zip(first.shape, first.strides))
+    return from_runs(first, [*runs[:axis], *pattern, *runs[axis:]])
+
+
+def _in_planes(builder: KernelBuilder, parts: list[Value], like: Strided, axis: int) -> Strided | None:
+    """Thin parts are stored one after the other: a convolution can interleave them faster than they can themselves."""
+    if builder.lean or not _is_thin(like, axis) or memory_order(like) != list(range(len(like.shape))):
+        return None
+    planes = builder.allocate((len(parts), *like.shape), like.dtype)
+    for index, part in enumerate(parts):
+        builder.store(part, refined(sliced(planes, 0, range(index, index + 1)), like.shape))
+    return permuted(planes, [*range(1, axis + 1), 0, *range(axis + 1, len(planes.shape))])
+
+
+def _is_thin(x: Strided, axis: int) -> bool:
+    """Whether it is many runs from `axis` on, each far shorter than a burst."""
+    return math.prod(x.shape[axis:]) * x.dtype.itemsize <= _THIN_BYTES and math.prod(x.shape[:axis]) >= _MANY_RUNS
+
+
 def lower_pad(op: Pad, builder: KernelBuilder) -> Strided | Value:
     x = builder.view(op.input)
-    if builder.lean and has_adjacent_channels(x) and (framed := _framed(op, builder)) is not None:
-        return framed
+    # A convolution pads with its input's zero point.
+    can_convolve = op.input.dtype.char in "bB" or (x.dtype == INT16 and not op.value)
+    if can_convolve and has_adjacent_channels(x) and (found := _deepened(op, builder) or _framed(op, builder)):
+        return found
     return padded(builder, x, op.before, op.result.shape, op.value)
+
+
+def _deepened(op: Pad, builder: KernelBuilder) -> Value | None:
+    """A few channels more, by a convolution, which can write several pixels in one burst."""
+    x, shape, dtype = op.input, op.result.shape, op.input.dtype
+    if (
+        not shape
+        or shape[:-1] != x.shape[:-1]
+        or not x.shape[-1] < shape[-1] <= _FEW_CHANNELS
+        or x.size < _MANY_RUNS * x.shape[-1]
+    ):
+        return None
+    weights = np.eye(shape[-1], x.shape[-1], -op.before[-1], INT16)[:, None, None]
+    image, stage = builder.graph.reshape(x, (1, 1, -1, x.shape[-1])), Stage.of(dtype, zero=op.value)
+    fields = image, op.value, weights, np.zeros(shape[-1], INT64), POINT, 1, stage
+    return builder.graph.add(Conv, (*image.shape[:3], shape[-1]), dtype, *fields)
 
 
 def _framed(op: Pad, builder: KernelBuilder) -> Value | None:
     """A thin frame as one depthwise kernel with a single weight: slower than fills, but it can run row by row."""
     x, shape, dtype = op.input, op.result.shape, op.input.dtype
-    if len(shape) != 4 or shape[::3] != x.shape[::3] or not (dtype.char in "bB" or (dtype == INT16 and not op.value)):
+    if not builder.lean or len(shape) != 4 or shape[::3] != x.shape[::3]:
         return None
     extra = shape[1] - x.shape[1], shape[2] - x.shape[2]
     if not 0 < extra[0] <= _MOST_FRAME or extra[1] > _MOST_FRAME:
@@ -198,8 +260,8 @@ def _progressions(indices: list[int]) -> Iterator[tuple[range, int, int]]:
         step = indices[stop - 1] - indices[start]
         while stop < len(indices) and indices[stop] - indices[stop - 1] == step:
             stop += 1
-        if step != 1 and stop - start == 2 and stop < len(indices) and indices[stop] - indices[stop - 1] == 1:
-            stop -= 1  # The second belongs with the plain run that follows.
+        if step != 1 and stop - start > 1 and stop < len(indices) and indices[stop] - indices[stop - 1] == 1:
+            stop -= 1  # The last belongs with the plain run that follows, which may then be the whole input.
         yield range(start, stop), indices[start], step
         start = stop
 

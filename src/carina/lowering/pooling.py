@@ -10,10 +10,10 @@ from carina.graph.ops import Conv, Fold, Pool, Reduce
 from carina.kernels.ir import Strided
 from carina.lowering.builder import KernelBuilder, stored_type
 from carina.lowering.orientation import allocate_image
-from carina.lowering.sliding import Filter, Sweep, apply_to_vectors, slide
+from carina.lowering.sliding import MOST_STRIDE_SHARES, Filter, Sweep, apply_to_vectors, slide
 from carina.lowering.stages import check_type, holds, magnitude, scaling, through_int32, widened
 from carina.lowering.strided import memory_order, reshaped, sliced
-from carina.numerics.scaling import Stage
+from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT64
 from carina.numerics.window import Window
 from carina.program.arithmetic import Operation
@@ -25,6 +25,8 @@ _OPERATIONS = {
     Fold.AVERAGE: Operation.AVERAGE_POOL,
 }
 _MOST_AVERAGED = 1 << 30  # While the sum stays below this, the multiplier that stands for the division is exact.
+_FEW_WINDOWS = 16  # A kernel for each of so few windows costs less than a second pass,
+_LARGE_WINDOW_BYTES = 512  # and so does one for each window of this size.
 _PASS_TAPS = 8  # Reading and writing an element take about as long as this many taps,
 _KERNEL_TAPS = 8192  # and starting a kernel as this many.
 
@@ -47,18 +49,8 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
         largest > _MOST_AVERAGED or (is_padded and max(height, width) > builder.capabilities.most_padded_average)
     ):
         return None
-    if fold is Fold.MAX and not builder.lean and _is_quicker_apart(op):
-        across = graph.add(
-            Pool,
-            (*x.shape[:2], *op.result.shape[2:]),
-            x.dtype,
-            x,
-            0,
-            fold,
-            Window(columns=window.columns),
-            Stage.of(x.dtype),
-        )
-        return graph.add(Pool, op.result.shape, dtype, across, zero, fold, Window(rows=window.rows), op.stage)
+    if not builder.lean and (apart := _axis_by_axis(op, builder)) is not None:
+        return apart
     arithmetic = scaling(op.stage, dtype, largest, zero, builder.capabilities.multiplier_bits)
     if fold is Fold.SUM:
         if arithmetic is None:
@@ -81,11 +73,40 @@ def lower_pool(op: Pool, builder: KernelBuilder) -> Strided | Value | None:
     return target
 
 
+def _axis_by_axis(op: Pool, builder: KernelBuilder) -> Value | None:
+    """Two pools along one axis each, where that saves taps, or copies for strides that the NPU lacks."""
+    x, zero, fold, stage, (rows, columns) = op.input, op.input_zero, op.fold, op.stage, op.window
+    far = min(rows.stride, columns.stride) > builder.capabilities.most_stride
+    windows, window_bytes = math.prod(op.result.shape[:3]), rows.taps * columns.taps * x.shape[3] * x.dtype.itemsize
+    far &= min(*op.result.shape[1:3], rows.taps, columns.taps) > 1
+    far &= windows > (MOST_STRIDE_SHARES if window_bytes >= _LARGE_WINDOW_BYTES else _FEW_WINDOWS)
+    if fold is Fold.MAX and (far or _is_quicker_apart(op)):
+        dtype, zeros = x.dtype, (0, zero)
+    elif (
+        far
+        and fold in (Fold.SUM, Fold.AVERAGE)
+        and not op.window.is_padded
+        and magnitude(x.dtype, zero) * rows.taps < 1 << 15
+    ):
+        dtype, zeros, count = INT16, (zero, 0), rows.taps * columns.taps
+        if fold is Fold.AVERAGE:
+            if not stage.is_unscaled:
+                return None
+            shift = 29 + count.bit_length()  # The multiplier is a little too great, so ties go away from zero.
+            scale = Scale((1 << shift) // count + 1, shift, Rounding.NATURAL)
+            fold, stage = Fold.SUM, Stage.of(op.result.dtype, scale, stage.zero, (stage.low, stage.high))
+    else:
+        return None
+    graph, shape = builder.graph, (*op.result.shape[:2], *x.shape[2:])
+    down = graph.add(Pool, shape, dtype, x, zeros[0], fold, Window(rows=rows), Stage.of(dtype))
+    return graph.add(Pool, op.result.shape, op.result.dtype, down, zeros[1], fold, Window(columns=columns), stage)
+
+
 def _is_quicker_apart(op: Pool) -> bool:
     """Whether a maximum along each axis in turn saves more than its second pass through memory costs."""
     (height, *_), (width, *_) = op.window
-    rows, outputs = op.input.shape[1], op.result.shape[1]
-    saved_taps = outputs * (height * width - max(height, _PASS_TAPS)) - rows * max(width, _PASS_TAPS)
+    columns, outputs = op.input.shape[2], op.result.shape[2]
+    saved_taps = outputs * (height * width - max(width, _PASS_TAPS)) - columns * max(height, _PASS_TAPS)
     return saved_taps * (op.result.size // outputs) > _KERNEL_TAPS
 
 

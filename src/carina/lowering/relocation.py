@@ -31,6 +31,11 @@ class Relocation(NamedTuple):
             expected *= size
         return Relocation(target.buffer, target.offset, digits)
 
+    @property
+    def run_bytes(self) -> int:
+        """How many bytes stay together."""
+        return self.digits[-1][0] if self.digits and self.digits[-1][2] == 1 else 1
+
     def strided(self, x: Strided) -> Strided | None:
         """None if a step along one of its axes would carry from one digit into the next."""
         digits = self.digits

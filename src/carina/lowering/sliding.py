@@ -1,5 +1,6 @@
 """Slides a convolution or a pool over a batch of images, in as few kernels as the NPU's windows allow."""
 
+from functools import partial
 from itertools import product
 from typing import Final, NamedTuple
 
@@ -8,16 +9,17 @@ import numpy as np
 from carina.kernels.ir import ChannelScales, Kernel, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
+from carina.lowering.copies import estimated_cycles
 from carina.lowering.movement import padded
 from carina.lowering.orientation import SWAP, is_turned
-from carina.lowering.strided import as_view, permuted, refined, reshaped, sliced
+from carina.lowering.strided import as_view, coalesce, from_runs, permuted, refined, reshaped, sliced
 from carina.lowering.tiling import check_kernel_count, tile_vectors
 from carina.lowering.windows import Share, shares
 from carina.numerics.types import Array, Shape, value_range
 from carina.numerics.window import POINT, Axis, Window
 from carina.program.arithmetic import WEIGHTED, Arithmetic, Operation
 
-_MOST_STRIDE_SHARES: Final = 16  # Beyond this, gathering the windows first is quicker than a kernel for each.
+MOST_STRIDE_SHARES: Final = 256  # Beyond this, a kernel for each is not even worth an estimate.
 
 
 class Filter(NamedTuple):
@@ -83,11 +85,20 @@ def slide(builder: KernelBuilder, sweep: Sweep) -> None:
     if rows is None or columns is None:
         slide(builder, _padding_written(builder, sweep))
         return
-    strides_too_far = max(window.rows.stride, window.columns.stride) > capabilities.most_stride
+    forms = [partial(_slide_shares, builder, sweep, rows, columns)]
     counts_padding = what.operation is Operation.AVERAGE_POOL and window.is_padded
-    if strides_too_far and len(rows) * len(columns) > _MOST_STRIDE_SHARES and not counts_padding:
-        _slide_gathered(builder, _padding_written(builder, sweep))
-        return
+    kernels = len(rows) * len(columns) * source.shape[0]
+    if max(window.rows.stride, window.columns.stride) > capabilities.most_stride and kernels > 1 and not counts_padding:
+        del forms[kernels <= MOST_STRIDE_SHARES :]
+        forms.append(partial(_slide_gathered, builder, sweep))
+        if min(window.rows.taps, window.columns.taps) == 1 and (target.shape[0] == 1 or 1 in target.shape[1:3]):
+            forms.insert(0, partial(_slide_along_lines, builder, sweep))
+    key = what.operation, window, source.shape, source.strides, source.dtype, target.shape, target.strides, len(forms)
+    builder.cheapest(key, forms, partial(estimated_cycles, builder, hopeful=False))
+
+
+def _slide_shares(builder: KernelBuilder, sweep: Sweep, rows: list[Share], columns: list[Share]) -> None:
+    what, source, target, _ = sweep
     check_kernel_count(len(rows) * len(columns) * source.shape[0])
     for row, column in product(rows, columns):
         part = sliced(sliced(source, 1, row.inputs), 2, column.inputs)
@@ -175,15 +186,38 @@ def with_padding(
     return source, Window(*[Axis(*axis[:3]) for axis in window])
 
 
-def _slide_gathered(builder: KernelBuilder, sweep: Sweep) -> None:
-    """For strides beyond the NPU's: copies each window to a place of its own."""
-    what, source, target, window = sweep
-    batch, rows, columns, _ = target.shape
+def _windows(source: Strided, shape: Shape, window: Window) -> Strided:
+    """[batch, rows, columns, row taps, column taps, channels], for a result of this shape and no padding."""
     (height, row_stride, row_dilation, *_), (width, column_stride, column_dilation, *_) = window
     image, row, column, item = source.strides
-    channels, taps, weights = source.shape[3], height * width, what.weights
     strides = image, row * row_stride, column * column_stride, row * row_dilation, column * column_dilation, item
-    windows = source._replace(shape=(batch, rows, columns, height, width, channels), strides=strides)
+    return source._replace(shape=(*shape[:3], height, width, source.shape[3]), strides=strides)
+
+
+def _slide_along_lines(builder: KernelBuilder, sweep: Sweep) -> None:
+    """A window along one axis leaves the other free: its taps become rows, and a view takes any stride as columns."""
+    what, source, target, window = _padding_written(builder, sweep)
+    windows, taps = _windows(source, target.shape, window), window.rows.taps * window.columns.taps
+    runs = coalesce(zip(target.shape[:3], target.strides, windows.strides))
+    images, columns = sorted([(1, 0, 0), (1, 0, 0), *runs])[-2:]
+    tap_stride = windows.strides[3 if window.rows.taps > 1 else 4]
+    source = from_runs(source, [images[::2], (taps, tap_stride), columns[::2], (source.shape[3], source.strides[3])])
+    target = from_runs(target, [images[:2], (1, 0), columns[:2], (target.shape[3], target.strides[3])])
+    slide(builder, Sweep(_as_column(builder, what, taps), source, target, Window(rows=Axis(taps))))
+
+
+def _as_column(builder: KernelBuilder, what: Filter, taps: int) -> Filter:
+    if what.weights is None:
+        return what
+    return what._replace(weights=builder.derived(np.reshape, what.weights, (len(what.weights), taps, 1, -1)))
+
+
+def _slide_gathered(builder: KernelBuilder, sweep: Sweep) -> None:
+    """For strides beyond the NPU's: copies each window to a place of its own."""
+    what, source, target, window = _padding_written(builder, sweep)
+    windows = _windows(source, target.shape, window)
+    batch, rows, columns, height, width, channels = windows.shape
+    taps, weights = height * width, what.weights
     if weights is not None and what.operation is Operation.CONV and taps * channels <= builder.capabilities.most_side:
         gathered = builder.allocate((batch, rows, columns, taps * channels), source.dtype)
         builder.copy(windows, refined(gathered, windows.shape))
@@ -196,8 +230,6 @@ def _slide_gathered(builder: KernelBuilder, sweep: Sweep) -> None:
     builder.copy(
         windows, permuted(refined(gathered, (height, width, batch, rows, columns, channels)), (2, 3, 4, 0, 1, 5))
     )
-    if weights is not None:
-        what = what._replace(weights=builder.derived(np.reshape, weights, (len(weights), taps, 1, -1)))
     results = builder.allocate((1, 1, count, target.shape[3]), target.dtype)
-    slide(builder, Sweep(what, gathered, results, Window(rows=Axis(taps))))
+    slide(builder, Sweep(_as_column(builder, what, taps), gathered, results, Window(rows=Axis(taps))))
     builder.copy(refined(results, target.shape), target)
