@@ -15,6 +15,7 @@ from tests.support.tflite_builder import Net
 USES = [(name, dtype) for name, (_, types, _) in LAYERS.items() for dtype in types]
 MAY_STAY_ON_THE_CPU = {("ON_THE_CPU", "int8"), ("ON_THE_CPU", "int16"), ("RESIZE_BILINEAR", "uint8")}
 MAY_STAY_ON_THE_CPU |= {("STREAMING", "int8"), ("STREAMING", "int16"), ("FLOAT_ISLAND", "int8")}
+MAY_STAY_ON_THE_CPU |= {("WHILE_LOOP", "int8"), ("WHILE_LOOP", "int16")}
 CORPUS = [path for folder in ("real", "made", "single-op") for path in model_paths(folder)]
 
 

@@ -11,14 +11,19 @@ import numpy as np
 from tests.support.random_layers import LAYERS, Unfit
 from tests.support.tflite_builder import QUANTISED, Net, Tensor
 
-MOST_ELEMENTS = 40_000
 MOST_INPUTS = 4
+# Long chains of these on large images give the scheduler its cascades, rings and prefetches.
+IMAGE_LAYERS = (
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "ADD", "CONCATENATION"),
+    *("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR", "TANH", "RESIDUAL_BLOCK", "RESIDUAL_BLOCK", "SHUFFLE_BLOCK"),
+)
 
 
 class Grower:
     def __init__(self, random):
         self.random, self.net = random, Net(random.randint(0, 2**32))
-        self.tensors, self.setup = [], None
+        self.tensors, self.setup, self.most_elements = [], None, 40_000
+        self.net.dyadic, self.net.lopsided, self.net.pruned = (self.chance(0.2) for _ in range(3))
 
     def between(self, least, most):
         return self.random.randint(least, most)
@@ -114,17 +119,18 @@ class Grower:
 
     def grow(self, name, x):
         """Adds a layer, unless it declines or makes too large a tensor. Returns its results."""
-        lists = [self.net.graph.tensors, self.net.graph.operators, self.net.graph.inputs]
-        lengths = [len(items) for items in lists]
+        lists = [self.net.graph.tensors, self.net.graph.operators, self.net.graph.inputs, self.net.model.subgraphs]
+        lengths, setup = [len(items) for items in lists], self.setup
         try:
             made = LAYERS[name][0](self, x)
             sizes = [math.prod(tensor.shape) for tensor in lists[0][lengths[0] :]]
             made = [made] if isinstance(made, Tensor) else made
-            if max(sizes) > MOST_ELEMENTS or not all(y.scale is None or 1e-6 < y.scale < 1e3 for y in made):
+            if max(sizes) > self.most_elements or not all(y.scale is None or 1e-6 < y.scale < 1e3 for y in made):
                 raise Unfit
         except Unfit:
             for items, length in zip(lists, lengths):
                 del items[length:]
+            self.setup = setup
             return []
         self.tensors += made
         return made
@@ -147,14 +153,14 @@ def one_layer(name, dtype, seed):
 
 def random_model(random, most_layers=12):
     g = Grower(random)
-    g.tensors.append(g.net.input(g.shape(), g.pick("int8", "int8", "int8", "int8", "int16", "int16", "uint8")))
-    loose = []
+    choices, shape, loose = list(LAYERS), g.shape(), []
+    if g.chance(0.2):
+        choices, shape, g.most_elements = IMAGE_LAYERS, (1, g.between(9, 90), g.between(5, 50), g.size(12)), 150_000
+    g.tensors.append(g.net.input(shape, g.pick("int8", "int8", "int8", "int8", "int16", "int16", "uint8")))
     for _ in range(g.between(1, most_layers)):
         usable = [y for y in g.tensors if y.dtype in (*QUANTISED, "int32")]
         x = usable[-1] if g.chance(0.75) else g.pick(*usable)
-        names = [
-            name for name, (_, types, weight) in LAYERS.items() if x.dtype in types for _ in range(round(3 * weight))
-        ]
+        names = [name for name in choices if x.dtype in LAYERS[name][1] for _ in range(round(3 * LAYERS[name][2]))]
         made = g.grow(g.pick(*names), x)
         loose = [y for y in loose if y is not x or not made] + made
     outputs = [y for y in loose[:-1] if g.chance(0.9)] + loose[-1:] or g.tensors[:1]

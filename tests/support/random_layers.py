@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tests.support.tflite_builder import COMPARISONS, QUANTISED, half_range
+from tests.support.tflite_builder import COMPARISONS, QUANTISED, half_range, middle
 
 BYTES = ("int8", "uint8")
 SIGNED = ("int8", "int16")
@@ -134,10 +134,10 @@ def squared_difference(g, x):
 def div(g, x):
     x = g.ranked(x, 1, 4)
     shape = g.broadcastable(x.shape)
-    data = g.net.random.integers(20, 100, shape) * g.net.random.choice([-1, 1], shape) + x.zero
+    data = g.net.random.integers(20, 100, shape) * g.net.random.choice([-1, 1], shape) + middle(x.dtype)
     # With a coarser result, TFLite shifts by more than 31.
     scale = x.scale and 1 / g.between(33, 100)
-    return g.net.binary("DIV", x, g.net.constant(data, x.dtype, x.scale, x.zero), g.activation(), scale=scale)
+    return g.net.binary("DIV", x, g.net.constant(data, x.dtype, x.scale, middle(x.dtype)), g.activation(), scale=scale)
 
 
 @layer(types=("int8",))
@@ -459,3 +459,57 @@ def on_the_cpu(g, x):
     offsets = g.net.constant(g.net.random.normal(0, x.reach / 8, (2, *x.shape[1:])).astype(np.float32))
     y = g.net.binary("ADD", g.net.dequantize(g.net.slice(x, [0] * len(x.shape), [1, *x.shape[1:]])), offsets)
     return g.net.quantize(y, x.dtype, scale=x.scale)
+
+
+@layer(weight=2)
+def residual_block(g, x):
+    x = g.image(x)
+    y = g.net.conv(x, g.size(g.pick(24, 96)), g.pick(1, 1, 3), activation=g.activation())
+    if g.chance(0.3):
+        y = g.net.depthwise(g.net.pad(y, [[0, 0], [1, 1], [1, 1], [0, 0]]), padding="VALID", activation="RELU6")
+    else:
+        y = g.net.depthwise(y, g.pick(3, 3, 5), activation=g.activation())
+    if g.chance(0.25):
+        y = g.net.binary("MUL", y, g.net.unary("LOGISTIC", y))
+    if g.chance(0.25):
+        gate = g.net.conv(g.net.reduce("MEAN", y, [1, 2], keep=True), y.shape[3], 1)
+        y = g.net.binary("MUL", y, g.net.unary("LOGISTIC", gate))
+    return g.net.binary("ADD", *g.shuffled([x, g.net.conv(y, x.shape[3], 1)]))
+
+
+@layer()
+def shuffle_block(g, x):
+    x = g.multiples(g.image(x), (1, 1, 1, 2))
+    kept, worked = g.net.split(x, 2)
+    worked = g.net.conv(g.net.depthwise(worked), kept.shape[3], 1, scale=kept.scale, zero=kept.zero)
+    pairs = g.net.reshape(g.net.concat([kept, worked]), (*x.shape[:3], 2, -1))
+    return g.net.reshape(g.net.transpose(pairs, [0, 1, 2, 4, 3]), x.shape)
+
+
+@layer(types=SIGNED)
+def attention(g, x):
+    x, heads, depth = g.ranked(x, 3, 3), g.between(1, 3), g.size(12)
+    if x.shape[1] > 100:
+        raise Unfit
+    centred = g.net.binary("SUB", x, mean := g.net.reduce("MEAN", x, [2], keep=True))
+    variance = g.net.reduce("MEAN", g.net.binary("SQUARED_DIFFERENCE", x, mean), [2], keep=True)
+    x = g.net.binary("MUL", centred, g.net.unary("RSQRT", g.net.unary("ABS", variance)))
+    queries, keys, values = (
+        g.net.transpose(g.net.reshape(g.net.dense(x, heads * depth), (*x.shape[:2], heads, depth)), [0, 2, 1, 3])
+        for _ in range(3)
+    )
+    mixed = g.net.matmul(g.net.softmax(g.net.matmul(queries, keys, adjY=True)), values)
+    return g.net.reshape(g.net.transpose(mixed, [0, 2, 1, 3]), (*x.shape[:2], -1))
+
+
+@layer(types=SIGNED, weight=0.7)
+def while_loop(g, x):
+    x = g.image(x)
+    carried = [g.net.constant(0), x]
+    test, body = g.net.subgraph(), g.net.subgraph()
+    (count, _), (time, y) = ([net.input(*each[1:]) for each in carried] for net in (test, body))
+    test.finish(test.binary("LESS", count, test.constant(g.between(0, 3))))
+    y = body.conv(body.depthwise(y), x.shape[3], 1, scale=x.scale, zero=x.zero)
+    body.finish(body.binary("ADD", time, body.constant(1)), y)
+    results = [g.net.like(each) for each in carried]
+    return g.net.emit("WHILE", carried, results, condSubgraphIndex=test.number, bodySubgraphIndex=body.number)[1]

@@ -77,6 +77,9 @@ class Net:
         if not parent:
             self.model.version, self.model.buffers = 3, [schema.BufferT()]
             self.model.operatorCodes, self.model.subgraphs = [], []
+        self.dyadic = False  # Every scale is a power of two, so that results often fall on ties.
+        self.lopsided = False  # Some zero points are at an end of their type.
+        self.pruned = False  # Weights have zeros, empty channels, and channels that the bias swamps.
         self.graph = schema.SubGraphT()
         self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
         self.number = len(self.model.subgraphs)
@@ -92,7 +95,7 @@ class Net:
         entry.shape, entry.name, entry.isVariable = [int(size) for size in shape], name or f"t{index}", variable
         entry.type = getattr(schema.TensorType, dtype.upper())
         if scale is not None:
-            scales = np.atleast_1d(np.float32(scale))
+            scales = np.atleast_1d(np.float32(np.exp2(np.log2(scale).round()) if self.dyadic else scale))
             entry.quantization = schema.QuantizationParametersT()
             entry.quantization.scale, entry.quantization.zeroPoint = scales.tolist(), [int(zero)] * len(scales)
             entry.quantization.quantizedDimension, scale = axis, float(scales[0])
@@ -121,6 +124,8 @@ class Net:
         return self.constant(data, like.dtype, like.scale, like.zero)
 
     def some_zero(self, dtype):
+        if self.lopsided and dtype in ("int8", "uint8") and self.random.random() < 0.5:
+            return middle(dtype) + (127 if self.random.random() < 0.1 else -128)
         return middle(dtype) + int(self.random.integers(-20, 21)) if dtype in ("int8", "uint8") else 0
 
     def emit(self, kind, inputs, outputs, intermediates=(), custom=None, **options):
@@ -174,6 +179,9 @@ class Net:
         channels = shape[axis]
         fan_in = math.prod(shape) // channels
         data = self.random.normal(0, 48, shape).round().clip(-127, 127)
+        if self.pruned:
+            for kept in (shape, np.where(np.arange(len(shape)) == axis, shape, 1), shape[-1:]):
+                data *= self.random.random(kept) < 0.7
         legacy = x.dtype == "uint8"
         scales = self.random.uniform(0.6, 1.4, channels if per_channel and not legacy else 1) / (48 * fan_in**0.5)
         if legacy:
@@ -184,6 +192,8 @@ class Net:
             return weights, None
         bias_type = bias if isinstance(bias, str) else "int64" if x.dtype == "int16" else "int32"
         values = self.random.normal(0, 6 * half_range(x.dtype) * fan_in**0.5, channels).round()
+        if self.pruned:
+            values *= self.random.choice([1, 1, 1, 0, 300 if x.dtype != "int16" else 8], channels)
         return weights, self.constant(values, bias_type, np.float32(scales) * np.float32(x.scale))
 
     def _convolve(self, kind, x, filters, channels, stride, dilation, padding, activation, **rest):
