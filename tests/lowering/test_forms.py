@@ -138,7 +138,7 @@ def test_a_dilated_row_is_one_kernel():
 
 
 @pytest.mark.parametrize("fold", [Fold.MAX, Fold.SUM, Fold.AVERAGE])
-@pytest.mark.parametrize(("shape", "most_kernels"), [((1, 1, 400, 16), 1), ((1, 80, 80, 16), 22), ((2, 12, 8, 3), 12)])
+@pytest.mark.parametrize(("shape", "most_kernels"), [((1, 1, 400, 16), 1), ((1, 80, 80, 16), 40), ((2, 12, 8, 3), 12)])
 def test_pools_with_long_strides_copy_nothing(fold, shape, most_kernels):
     net, dtype = Sketch(), INT16 if fold is Fold.SUM else INT8
     window = Window(Axis(4, 4) if shape[1] > 1 else Axis(), Axis(4, 4))

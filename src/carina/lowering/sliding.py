@@ -89,8 +89,10 @@ def slide(builder: KernelBuilder, sweep: Sweep) -> None:
     counts_padding = what.operation is Operation.AVERAGE_POOL and window.is_padded
     kernels = len(rows) * len(columns) * source.shape[0]
     if max(window.rows.stride, window.columns.stride) > capabilities.most_stride and kernels > 1 and not counts_padding:
-        del forms[kernels <= MOST_STRIDE_SHARES :]
-        forms.append(partial(_slide_gathered, builder, sweep))
+        if kernels > MOST_STRIDE_SHARES:
+            forms.clear()
+        if not (forms and builder.lean):
+            forms.append(partial(_slide_gathered, builder, sweep))
         if min(window.rows.taps, window.columns.taps) == 1 and (target.shape[0] == 1 or 1 in target.shape[1:3]):
             forms.insert(0, partial(_slide_along_lines, builder, sweep))
     key = what.operation, window, source.shape, source.strides, source.dtype, target.shape, target.strides, len(forms)
