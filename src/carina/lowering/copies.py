@@ -60,11 +60,11 @@ def is_avoidable(builder: KernelBuilder, source: Strided) -> bool:
 
 def estimated_cycles(builder: KernelBuilder, steps: list[Step], hopeful: bool = True) -> float:
     """With `hopeful`, copies that clean-ups are likely to remove cost nothing."""
-    kernels = [step for step in steps if isinstance(step, Kernel)]
-    for step in steps:
-        if isinstance(step, Copy) and (step.arithmetic or not hopeful or not is_avoidable(builder, step.source)):
-            kernels += kernels_of(step, builder, False)
-    return builder.estimator.total_cycles(kernels)
+    copies = [step for step in steps if isinstance(step, Copy)]
+    made = [copy for copy in copies if copy.arithmetic or not (hopeful and is_avoidable(builder, copy.source))]
+    return builder.estimator.total_cycles(steps) + sum(
+        _cycles(_quickest(copy, builder, False), builder) for copy in made
+    )
 
 
 def _cycles(forms: list[Form], builder: KernelBuilder) -> float:

@@ -7,7 +7,18 @@ from carina.errors import InternalError, Refusal
 from carina.graph import ops
 from carina.graph.ir import Foreign, Graph, Op, Origin, Value
 from carina.kernels.ir import Buffer, HostCall, Kernel, Kernels, StateBuffer, Strided
-from carina.lowering import convolution, doubling, elementwise, limits, movement, pooling, rescaling, tables
+from carina.lowering import (
+    concatenation,
+    convolution,
+    doubling,
+    elementwise,
+    limits,
+    movement,
+    padding,
+    pooling,
+    rescaling,
+    tables,
+)
 from carina.lowering.builder import KernelBuilder, Rules, stored_type
 from carina.lowering.copies import kernels_of
 from carina.lowering.estimates import Estimator
@@ -37,8 +48,8 @@ RULES: Final[Rules] = {
     ops.Transpose: movement.lower_transpose,
     ops.Slice: movement.lower_slice,
     ops.Take: movement.lower_take,
-    ops.Concat: movement.lower_concat,
-    ops.Pad: movement.lower_pad,
+    ops.Concat: concatenation.lower_concat,
+    ops.Pad: padding.lower_pad,
 }
 _MOST_REWRITES: Final = 64  # Of one operation into simpler ones, one inside the other.
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Final
 
 from carina.graph.ir import Value
 from carina.kernels.ir import Buffer, HostCall, Kernel, Strided
@@ -12,9 +11,7 @@ from carina.lowering.copies import estimated_cycles
 from carina.lowering.fusion import fused, retyped
 from carina.lowering.relocation import Relocation
 from carina.lowering.steps import Copy, Step, buffers_read, buffers_written
-
-_SHORT_RUN_BYTES: Final = 4
-_MANY_RUNS: Final = 256
+from carina.lowering.tiling import MANY_RUNS, SHORT_RUN_BYTES
 
 
 def live_steps(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
@@ -109,7 +106,7 @@ class Forwarder:
             if (found := _relocated(self._steps[user], old, relocation, self._builder)) is None:
                 return
             changed[user] = found
-        scatters = relocation.run_bytes <= _SHORT_RUN_BYTES and old.size_bytes >= _MANY_RUNS * relocation.run_bytes
+        scatters = relocation.run_bytes <= SHORT_RUN_BYTES and old.size_bytes >= MANY_RUNS * relocation.run_bytes
         in_doubt = self._builder.estimator.is_far(new) or (scatters and not self._builder.lean)
         if in_doubt and not self._is_quicker(changed, copy):
             return

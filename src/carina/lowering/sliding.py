@@ -10,8 +10,8 @@ from carina.kernels.ir import ChannelScales, Kernel, Strided
 from carina.lowering import limits
 from carina.lowering.builder import KernelBuilder
 from carina.lowering.copies import estimated_cycles
-from carina.lowering.movement import padded
 from carina.lowering.orientation import SWAP, is_turned
+from carina.lowering.padding import padded
 from carina.lowering.strided import as_view, coalesce, from_runs, permuted, refined, reshaped, sliced
 from carina.lowering.tiling import check_kernel_count, tile_vectors
 from carina.lowering.windows import Share, shares

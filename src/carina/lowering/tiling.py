@@ -13,6 +13,8 @@ from carina.lowering.strided import Run, coalesce, make_view, split
 from carina.numerics.types import Shape, round_up
 from carina.program.commands import BRICK_CHANNELS
 
+SHORT_RUN_BYTES: Final = 4  # Each run this short takes a whole burst,
+MANY_RUNS: Final = 256  # which matters from this many.
 _LONG_VECTOR: Final = 128  # The deepest block: a longer vector is quicker as a patch.
 _LANE_WASTE: Final = 1.25  # Beyond this, filling the lanes is worth losing the brick layout.
 
