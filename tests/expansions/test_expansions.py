@@ -29,11 +29,17 @@ def softmax(shape, step, dtype=INT8, result=None):
     return sketch, sketch.add(ops.Softmax, shape, result or dtype, sketch.input(shape, dtype), table)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 12), (3, 5, 16), (1, 1001), (2, 5000), (1, 4, 40, 16)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 12), (3, 5, 16), (1, 1001), (2, 5000), (1, 4, 70, 16)])
 @pytest.mark.parametrize("dtype, result", [(INT8, INT8), (UINT8, UINT8), (INT8, INT16)])
 def test_softmax(shape, dtype, result):
     sketch, y = softmax(shape, 0.03, dtype, result)
     assert_lowers_exactly(sketch.graph(y))
+
+
+@pytest.mark.parametrize("step, kernels", [(0.5, 19), (0.01, 26)])
+def test_softmax_is_shorter_where_a_search_proves_it(step, kernels):
+    sketch, y = softmax((1, 12), step)
+    assert len(assert_lowers_exactly(sketch.graph(y)).steps) == kernels
 
 
 def test_softmax_keeps_the_saturation_of_the_inverse_where_it_shows():
@@ -60,6 +66,8 @@ def test_softmax_of_two_classes_is_a_table(step, result, kernels):
         ((3, 5, 4, 6), (0, 2)),
         ((3, 5, 4, 6), (1, 3)),
         ((40, 32), (1,)),
+        ((20, 15, 21), (2,)),
+        ((300, 3), (1,)),
         ((5, 3), (1,)),
         ((4, 1, 3), (1,)),
         ((2, 3, 4), (0, 1, 2)),

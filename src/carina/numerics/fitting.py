@@ -10,6 +10,7 @@ from carina.numerics.types import INT64, Array
 
 _MOST_WEIGHT: Final = 255
 _ROUNDS: Final = slice(0, 1), slice(1, 4), slice(4, 20)  # Of the pairs of weights, best first.
+_MOST_LEFT: Final = 2  # With many more channels unsolved than a round is likely to solve, the search gives up.
 _BIASES: Final = 0, -1, 1
 _ZERO_POINTS: Final = 32
 _LINE_SHIFT: Final = 24
@@ -30,16 +31,18 @@ def fit_mix(terms: Array, gains: Array, wanted: Array, like: Stage) -> Mix | Non
     """
     directions = gains / np.abs(gains).max(axis=1, keepdims=True).clip(1e-9)
     sizes = np.arange(_MOST_WEIGHT, 0, -1)
-    ideals = directions[:, None] * sizes[:, None]
-    ranked = np.argsort(np.abs(ideals - np.rint(ideals)).sum(axis=2) / sizes, axis=1, kind="stable")
+    lesser = np.abs(directions).min(axis=1, keepdims=True) * sizes
+    ranked = sizes[np.argsort((np.abs(lesser - np.rint(lesser)) + 1e-6) / sizes, axis=1)]
     lows, highs = (bound - like.zero for bound in _bounds(wanted.T, like.low, like.high))
 
     own_shift = min(max(31, int(like.shifts[0])), 61)
     found, left = np.zeros((5, len(gains)), INT64), np.arange(len(gains))
     for picks in _ROUNDS:
+        if picks.start and len(left) > _MOST_LEFT + len(gains) // picks.stop:
+            break
         for bias in _BIASES:
             for shift in (own_shift + 1, own_shift, 31):
-                weights = np.rint(ideals[left[:, None], ranked[left, picks]])
+                weights = np.rint(directions[left, None] * ranked[left, picks, None])
                 multipliers = _multipliers(weights @ terms + bias, lows[left, None], highs[left, None], shift)
                 done = np.flatnonzero(multipliers.any(axis=1))
                 chosen = done, multipliers[done].argmax(axis=1)
@@ -76,7 +79,7 @@ def _bounds(wanted: Array, low: int, high: int) -> tuple[Array, Array]:
 
 def _multipliers(sums: Array, lows: Array, highs: Array, shift: int) -> Array:
     """For each row of sums, a multiplier that puts every one strictly between its bounds, or 0."""
-    nudges = np.sign(sums) * (2.0 ** (30 - shift) if shift > 31 else 0)
+    nudges = np.copysign(2.0 ** (30 - shift), sums) if shift > 31 else 0
     with np.errstate(divide="ignore", invalid="ignore"):
         ends = (lows - nudges) / sums, (highs - nudges) / sums
         least = (np.minimum(*ends).max(axis=-1) * 2**shift).clip(0)

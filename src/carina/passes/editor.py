@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Final, TypeAlias, TypeVar
 
 import numpy as np
@@ -170,13 +170,9 @@ class Editor(GraphBuilder):
                 pending += op.inputs
 
 
-@cache
-def _field_names(kind: type[Op]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind) if field.name not in ("result", "origin"))
-
-
 def _key(op: Op) -> Hashable:
-    return type(op), op.result.shape, op.result.dtype, *[_frozen(getattr(op, name)) for name in _field_names(type(op))]
+    meaning = [_frozen(getattr(op, field.name)) for field in fields(op) if field.name not in ("result", "origin")]
+    return type(op).__name__, op.result.shape, op.result.dtype, *meaning
 
 
 def _frozen(field: Any) -> Hashable:

@@ -88,15 +88,10 @@ def _pad_before(op: Conv | Pool, editor: Editor) -> Pad | None:
     if not isinstance(found, Reshape):
         return found if isinstance(found, Pad) else None
     pad = editor.producer(found.input)
-    if not isinstance(pad, Pad) or (axes := matching_axes(op.input.shape, pad.result.shape)) is None:
+    if not isinstance(pad, Pad) or not pad.input.size or not (axes := matching_axes(op.input.shape, pad.result.shape)):
         return None
-    x = (
-        editor.reshape(pad.input, [1 if axis is None else pad.input.shape[axis] for axis in axes])
-        if pad.input.size
-        else None
-    )
-    before = tuple(0 if axis is None else pad.before[axis] for axis in axes)
-    return x and Pad(op.input, pad.origin, x, before, pad.value)
+    x = editor.reshape(pad.input, [1 if axis is None else pad.input.shape[axis] for axis in axes])
+    return Pad(op.input, pad.origin, x, tuple(0 if axis is None else pad.before[axis] for axis in axes), pad.value)
 
 
 def _widened(op: Conv | Pool, pad: Pad) -> Window | None:

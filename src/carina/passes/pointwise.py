@@ -24,6 +24,7 @@ from carina.graph.ops import (
     TransposeConv,
     Unary,
 )
+from carina.numerics.elementwise import lookup
 from carina.numerics.fitting import fit_line
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT64, UINT8, Array, value_range
@@ -115,7 +116,7 @@ def _tabulated(steps: list[Op], x: Value, inputs: Array) -> Array:
 def evaluate_on(op: Op, arrays: list[Array]) -> Array:
     """An elementwise operation, on operands of other shapes than its own."""
     if isinstance(op, Lookup):
-        return op.table[arrays[0].astype(INT64) - value_range(op.input.dtype)[0]]
+        return lookup(arrays[0], op.table)
     result = Value(np.broadcast_shapes(*[array.shape for array in arrays]), op.result.dtype)
     operands = {name: Value(array.shape, array.dtype) for name, array in zip(op.operands, arrays)}
     return evaluate_op(replace(op, result=result, **operands), arrays)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ A constant channel goes into the bias of the convolutions that read it. Under a 
 the constant is the zero point, so other constants stay there.
 """
 
+from collections import Counter
 from dataclasses import replace
 from typing import Final
 
@@ -27,10 +28,14 @@ _ALL: Final = slice(None)
 def prune_channels(graph: Graph) -> Graph:
     if not any(isinstance(node, Conv) for node in graph.nodes):
         return graph
-    ranges = Ranges(graph)
+    # Weights that several steps of a recurrent layer share are left alone, so that they stay shared.
+    counts = Counter(id(node.weights) for node in graph.nodes if isinstance(node, Conv))
+    shared = {node.result for node in graph.nodes if isinstance(node, Conv) and counts[id(node.weights)] > 1}
+    ranges = Ranges(node for node in graph.nodes if isinstance(node, Op) and node.result not in shared)
     nodes = [_without_idle_weights(node, ranges) if isinstance(node, Conv) else node for node in graph.nodes]
     graph = replace(graph, nodes=tuple(nodes))
-    read = {op.result: op.weights.any(axis=(0, 1, 2)) for op in nodes if isinstance(op, Conv) and op.groups == 1}
+    dense = [op for op in nodes if isinstance(op, Conv) and op.groups == 1 and op.result not in shared]
+    read = {op.result: np.asarray(op.weights.any(axis=(0, 1, 2))) for op in dense}
     if all(mask.all() for mask in read.values()) and not any(map(_drops_channels, nodes)):
         return graph
     kept = _kept_channels(graph, read)

@@ -1,11 +1,12 @@
 """Interval analysis: the least and the greatest value that each channel can have, whatever the input."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
 
 from carina.graph import ops
-from carina.graph.ir import Graph, Op, Value
+from carina.graph.ir import Op, Value
 from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT64, Array, value_range
@@ -19,12 +20,12 @@ _BLOCK_WEIGHTS: Final = 1 << 15  # So that the temporaries stay in cache.
 class Ranges:
     """Bounds are int64 [2, channels]: the least values, then the greatest."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, ops_in_order: Iterable[Op]) -> None:
         self._bounds: dict[Value, Array] = {}
         self.sums: dict[Value, Array] = {}  # Of each convolution, bias included.
-        for op in graph.nodes:
+        for op in ops_in_order:
             narrow = all(x.size and x.shape and x.dtype.itemsize <= 2 for x in (*op.results, *op.inputs))
-            if isinstance(op, Op) and narrow and (bounds := self._result(op)) is not None:
+            if narrow and (bounds := self._result(op)) is not None:
                 self._bounds[op.result] = bounds
 
     def __getitem__(self, value: Value) -> Array:
@@ -85,7 +86,7 @@ def _staged(bounds: Array, stage: Stage) -> Array:
 
 
 def _looked_up(table: Array, indices: Array) -> Array:
-    starts_and_stops = (indices.T + (0, 1)).ravel()
+    starts_and_stops: Array = (indices.T + (0, 1)).ravel()
     padded = np.append(table, 0)
     return np.array([fold.reduceat(padded, starts_and_stops)[::2] for fold in (np.minimum, np.maximum)])
 
@@ -98,6 +99,9 @@ def _sums(op: ops.Conv, bounds: Array) -> Array:
     if op.groups > 1:
         middle = weights.sum(axis=1, dtype=INT64) * (low + high)
         spread = np.abs(weights).sum(axis=1, dtype=INT64) * (high - low)
+        if (fixed := (bounds[0] == bounds[1]) & (low < high)).any():
+            ends = _edge_sums(op, fixed) * bounds[0, fixed, None]
+            middle[fixed], spread[fixed] = ends.max(axis=1) + ends.min(axis=1), np.ptp(ends, axis=1)
     else:
         taps = weights.shape[1] // len(low)
         middles, spreads = (np.tile(row.astype(np.float64), taps) for row in (low + high, high - low))
@@ -108,3 +112,14 @@ def _sums(op: ops.Conv, bounds: Array) -> Array:
             middle[start : start + step] = block @ middles
             spread[start : start + step] = np.abs(block, out=block) @ spreads
     return np.array([(middle - spread) // 2 + op.bias, (middle + spread) // 2 + op.bias])
+
+
+def _edge_sums(op: ops.Conv, channels: Array) -> Array:
+    """For some channels of a depthwise convolution, the sum of the weights over real input at each kind of place."""
+    masks = []
+    for axis, inputs, outputs in zip(op.window, op.input.shape[1:], op.result.shape[1:]):
+        positions = np.arange(outputs)[:, None] * axis.stride + np.arange(axis.taps) * axis.dilation - axis.before
+        real = (positions >= 0) & (positions < inputs)
+        masks.append(real[np.append(True, (real[1:] != real[:-1]).any(axis=1))].astype(INT64))
+    sums: Array = masks[0] @ op.weights[channels, :, :, 0] @ masks[1].T
+    return sums.reshape(len(sums), -1)

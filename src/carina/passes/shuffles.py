@@ -73,10 +73,9 @@ class _Sorter:
         if mixture is None or not mixture.shuffled:
             return op
         if isinstance(op, Conv) and op.groups == 1:
-            keys, places = np.unique(mixture.keys, return_inverse=True)
-            if len(keys) == len(places):
-                return replace(op, input=self._gather(keys), weights=op.weights.take(np.argsort(places), 3))
-        elif _follows_one_input(op) and op.result not in self.ordered:
+            order = np.argsort(mixture.keys, kind="stable")
+            return replace(op, input=self._gather(mixture.keys[order]), weights=op.weights.take(order, 3))
+        if _follows_one_input(op) and op.result not in self.ordered:
             order = np.argsort(mixture.keys, kind="stable")
             sorted_op = with_channels(op, order, (self._gather(mixture.keys[order]), *op.inputs[1:]))
             self.builder.nodes.append(sorted_op)
@@ -117,7 +116,7 @@ def _group_by_reader(graph: Graph) -> Graph:
             wanted = np.concatenate(
                 [*(pick for pick in reversed(picks) if pick is not None), np.arange(value.shape[-1])]
             )
-            order = wanted[np.sort(np.unique(wanted, return_index=True)[1])]
+            order = np.array(list(dict.fromkeys(wanted.tolist())))
             orders.update((link.result, order) for link in chain)
 
     builder = GraphBuilder(Origin(0, -1, "", ""))

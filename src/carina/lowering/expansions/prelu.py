@@ -45,7 +45,7 @@ def _channel_slopes(op: Prelu) -> Array | None:
     alpha = op.alpha
     if alpha.data is None or op.result.shape != op.input.shape or alpha.size != (alpha.shape or (1,))[-1]:
         return None
-    slopes = alpha.data.ravel().astype(INT64) - op.alpha_zero
+    slopes: Array = alpha.data.ravel().astype(INT64) - op.alpha_zero
     if np.abs(slopes).max() > 255:
         return None
     return slopes[:1] if (slopes == slopes[0]).all() else slopes

@@ -111,7 +111,7 @@ def _extreme(builder: GraphBuilder, fold: Fold, x: Value, first: int, stop: int)
 
 def smooth_size(least: int) -> int:
     """The least size from here on that has no prime factor but 2 and 3."""
-    return min(3**power << (ceil_div(least, 3**power) - 1).bit_length() for power in range(4))
+    return min(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 9, 27))
 
 
 def _narrowed(builder: GraphBuilder, x: Value) -> Value:

@@ -9,6 +9,7 @@ from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Fold, Softmax
 from carina.graph.words import Word, inverse
 from carina.lowering.expansions.arithmetic import combine, pieces, shifted
+from carina.lowering.expansions.reciprocal import find_shortcut
 from carina.numerics.activations import softmax
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT16, INT32, INT64, Array, value_range
@@ -34,9 +35,13 @@ def expand_softmax(op: Softmax, builder: GraphBuilder) -> Value:
     total = Word(builder, combine(builder, BinaryKind.ADD, sums))
 
     power = 1 << total.leading_zeros()
-    estimate = inverse(total.times(power, 1).within(1 << 30, _INT32_MAX))
     last_shift, product_shift = _SUM_INTEGER_BITS + 31 - 8 * dtype.itemsize, 30
-    if _saturation_shows(op.exponentials, last_shift):
+    saturates = _saturation_shows(op.exponentials, last_shift)
+    if dtype.itemsize == 1 and not saturates and (shortcut := find_shortcut(op.exponentials, x.shape[-1])):
+        estimate = shortcut.inverse(total.times(power, 2).within(1 << 29, 1 << 30))
+    else:
+        estimate = inverse(total.times(power, 1).within(1 << 30, _INT32_MAX))
+    if saturates:
         estimate, product_shift = estimate + estimate, 31
     shares = Word(builder, terms).times(estimate, product_shift)
     stage = shifted(last_shift, dtype, value_range(dtype)[0])
