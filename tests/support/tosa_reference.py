@@ -59,9 +59,9 @@ class Case(NamedTuple):
     description: Path
 
     def expected(self):
-        if "i48" not in self.name:
+        if "i48" not in self.name and not self.name.endswith("_i4"):
             return reference_outputs(self.data, self.inputs)
-        # The model's Python binding cannot pass 48-bit tensors, but its command can.
+        # The model's Python binding cannot pass 4- or 48-bit tensors, but its command can.
         files = [self.description.with_name(name) for name in json.loads(self.description.read_text())["ofm_file"]]
         if not files[0].exists():
             command = [

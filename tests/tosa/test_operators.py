@@ -15,11 +15,8 @@ EACH = [pytest.param(name, marks=() if name in QUICK else pytest.mark.exhaustive
 
 
 def may_be_refused(case, product):
-    """No NPU has 4-bit tensors, and only the U85 has 48-bit ones, run-time indices or division."""
-    operator = case.name.split("_")[0]
-    if operator in ("const", "identity") and case.name.endswith("_i4"):
-        return True
-    return "i48" in case.name or operator in ("gather", "scatter", "intdiv", "bitwise")
+    """Only the U85 has 48-bit results, run-time indices and division."""
+    return product != "u85" and ("i48" in case.name or case.name.startswith(("gather", "scatter", "intdiv")))
 
 
 @pytest.mark.parametrize("operator", EACH)

@@ -1,22 +1,23 @@
 """TOSA's integer profile as a Graph that equals the reference model. Nothing can stay on a CPU."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from carina.errors import InvalidModel, Unsupported
 from carina.formats.tosa import DTYPES, Operator, Tensor, TosaGraph, read_tosa
-from carina.graph.build import constant
+from carina.graph.build import GraphBuilder, constant
 from carina.graph.evaluate import Evaluator
-from carina.graph.ir import Foreign, Graph, Op, Origin, Value
+from carina.graph.ir import Graph, Op, Origin, Value
 from carina.importers.tosa import elementwise, movement, quantisation, reduction, windows  # noqa: F401  Their rules.
+from carina.importers.tosa.control import KINDS as CONTROL_FLOW
+from carina.importers.tosa.control import import_control_flow
 from carina.importers.tosa.node import RULES, Arrays, Node, dtype_of
 
 _QUANTISE: Final = "quantise the whole model; Carina takes TOSA's integer profile (TOSA-1.0+INT)"
-_UNROLL: Final = "unroll or remove the control flow when exporting the model"
 _PASS_STATE: Final = "pass the state as an input and an output instead"
 _REMEDIES: Final = {
-    "COND_IF": _UNROLL,
-    "WHILE_LOOP": _UNROLL,
     "CUSTOM": "run the operator on the CPU, outside this graph",
     **dict.fromkeys(("VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE"), _PASS_STATE),
 }
@@ -28,21 +29,26 @@ def import_tosa(data: bytes) -> Graph:
     source = read_tosa(data)
     if not source.outputs:
         raise InvalidModel("the TOSA graph has no outputs")
-    for operator in source.operators:
-        _check_supported(operator)
+    _check_supported(source)
     numbers: dict[str, int] = {}
     for tensor in (*source.inputs, *source.outputs):
         _check_boundary(tensor)
         numbers.setdefault(tensor.name, len(numbers))
     signed = _read_as_signed(source)
-    values = {
-        tensor.name: Value(
-            tensor.shape, dtype_of(tensor, not signed.get(tensor.name, True)), tensor.name, tensor=number
-        )
+    inputs = tuple(
+        Value(tensor.shape, dtype_of(tensor, not signed.get(tensor.name, True)), tensor.name, tensor=number)
         for number, tensor in enumerate(source.inputs)
-    }
-    nodes: list[Op | Foreign] = []
-    arrays: Arrays = {}
+    )
+    builder = GraphBuilder(Origin(0, -1, "", ""))
+    outputs = _inline({}, numbers, source, inputs, builder)
+    return Graph(inputs, tuple(outputs), tuple(builder.nodes))
+
+
+def _inline(
+    arrays: Arrays, numbers: Mapping[str, int], source: TosaGraph, inputs: Sequence[Value], builder: GraphBuilder
+) -> list[Value]:
+    """Adds a block's nodes to `builder`, and gives its outputs."""
+    values = {tensor.name: value for tensor, value in zip(source.inputs, inputs, strict=True)}
     for operator in source.operators:
         output = operator.outputs[0]
         if operator.kind in ("CONST", "CONST_SHAPE"):
@@ -51,12 +57,27 @@ def import_tosa(data: bytes) -> Graph:
             values[output.name] = Value(
                 output.shape, dtype_of(output), output.name, output.data, numbers.get(output.name)
             )
+            continue
+        node = Node(operator, _origin(source, operator), values, arrays)
+        if operator.kind in CONTROL_FLOW:
+            declared = [Value(t.shape, dtype_of(t), t.name, tensor=numbers.get(t.name)) for t in operator.outputs]
+            found = import_control_flow(node, operator, declared, partial(_inline, arrays, {}))
+            for result, value in zip(declared, found, strict=True):
+                values[result.name] = _named(node, result, value)
         else:
-            node = Node(operator, _origin(operator), values, arrays)
             values[output.name] = _import(node, numbers.get(output.name))
-            nodes += node.nodes
-    inputs, outputs = (tuple(values[tensor.name] for tensor in side) for side in (source.inputs, source.outputs))
-    return Graph(inputs, outputs, tuple(nodes))
+        builder.nodes += node.nodes
+    return [values[tensor.name] for tensor in source.outputs]
+
+
+def _named(node: Node, result: Value, value: Value) -> Value:
+    """An output of the whole graph must be a Value of its own."""
+    if value is result or result.tensor is None:
+        return value
+    result = replace(result, dtype=value.dtype, data=value.data)
+    if value.data is None:
+        node.define(result, value)
+    return result
 
 
 def _import(node: Node, number: int | None) -> Value:
@@ -89,11 +110,18 @@ def _import(node: Node, number: int | None) -> Value:
     return result
 
 
-def _origin(operator: Operator) -> Origin:
-    return Origin(0, operator.position, operator.kind, operator.outputs[0].name if operator.outputs else "")
+def _origin(block: TosaGraph, operator: Operator) -> Origin:
+    return Origin(block.number, operator.position, operator.kind, operator.outputs[0].name if operator.outputs else "")
 
 
-def _check_supported(operator: Operator) -> None:
+def _check_supported(block: TosaGraph) -> None:
+    for operator in block.operators:
+        _check_operator(operator, _origin(block, operator))
+        for callee in operator.callees:
+            _check_supported(callee)
+
+
+def _check_operator(operator: Operator, origin: Origin) -> None:
     found, remedy = "", _REMEDIES.get(operator.kind)
     if remedy:
         found = f"the NPU cannot run {operator.attributes.get('operator_name') or operator.kind}"
@@ -102,17 +130,19 @@ def _check_supported(operator: Operator) -> None:
             found, remedy = f"{tensor} is a variable", _PASS_STATE
         elif not found and tensor.type not in DTYPES and tensor.type != "shape":
             found, remedy = f"the NPU cannot compute with {tensor}", _QUANTISE
-    if not found and operator.kind not in RULES and operator.kind not in ("CONST", "CONST_SHAPE"):
+    if not found and operator.kind not in RULES and operator.kind not in ("CONST", "CONST_SHAPE", *CONTROL_FLOW):
         found, remedy = "it is not in the integer profile of TOSA 1.0", "export the model for TOSA-1.0+INT"
     if found:
-        raise Unsupported(f"{_origin(operator)} cannot be compiled: {found}", help=remedy)
+        raise Unsupported(f"{origin} cannot be compiled: {found}", help=remedy)
+    if operator.kind in CONTROL_FLOW and operator.outputs:
+        return
     if len(operator.outputs) != 1 or (operator.kind not in RULES and operator.inputs):
-        raise InvalidModel(f"{_origin(operator)} is not valid TOSA: it has the wrong number of inputs or outputs")
+        raise InvalidModel(f"{origin} is not valid TOSA: it has the wrong number of inputs or outputs")
 
 
 def _check_boundary(tensor: Tensor) -> None:
-    if tensor.type == "int4" or tensor.type not in DTYPES or tensor.is_variable:
-        remedy = "make it a constant" if tensor.type in ("int4", "shape") else _QUANTISE
+    if tensor.type not in DTYPES or tensor.is_variable:
+        remedy = "make it a constant" if tensor.type == "shape" else _QUANTISE
         raise Unsupported(f"{tensor} cannot be an input or output of the NPU", help=remedy)
     if not all(tensor.shape):
         raise InvalidModel(f"the tensor {tensor} has a size of 0")
