@@ -3,7 +3,9 @@ from random import Random
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
+import carina
 from tests.robustness.mutation import MUTATIONS, exercise
+from tests.support.tflite_builder import Net
 
 SWEEP_FILES = 100_000
 
@@ -21,3 +23,10 @@ def test_many_damaged_files(kind):
     count = -(-SWEEP_FILES // len(MUTATIONS))
     accepted = sum(exercise(kind, MUTATIONS[kind](Random(seed))) for seed in range(count))
     assert 0 < accepted < count or kind in ("stream", "weights")
+
+
+def test_a_product_of_the_wrong_type_never_reaches_a_kernel_that_would_overrun_it():
+    net = Net()
+    data = net.build(net.op("BATCH_MATMUL", [net.input((1, 35, 2)), net.input((1, 2, 15))], (1, 35, 15), "bool"))
+    with pytest.raises(carina.CarinaError, match="cannot turn int8 into bool"):
+        carina.Interpreter(data)

@@ -37,7 +37,8 @@ class LiteRtBackend:
             return Declined(f"NumPy cannot hold its {opaque[0]} tensors")
         source = next((tensor.type for tensor in node.inputs if tensor), "")
         keeps_type = node.kind in _KEEP_THEIR_TYPE.split() or (node.kind, source) == ("SOFTMAX", "FLOAT32")
-        if source and keeps_type and (other := {tensor.type for tensor in node.outputs} - {source}):
+        gives = {source, "INT32"} if node.kind == "BATCH_MATMUL" else {source} if keeps_type else None
+        if source and gives and (other := {tensor.type for tensor in node.outputs} - gives):
             return Declined(f"it cannot turn {source.lower()} into {min(other).lower()}")
         reasons: list[str] = []
         # TFLite Micro ignores an operator's version, while LiteRT knows a range of them that starts at 1 or 2.
