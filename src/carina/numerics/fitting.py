@@ -57,13 +57,12 @@ def fit_mix(terms: Array, gains: Array, wanted: Array, like: Stage) -> Mix | Non
 def fit_line(inputs: Array, wanted: Array) -> tuple[Stage, int] | None:
     """A stage and an input zero point that give `wanted` from the ascending `inputs`."""
     low, high = int(wanted[0]), int(wanted[-1])
-    inner = np.flatnonzero((low < wanted) & (wanted < high))
-    steps = np.diff(wanted[inner].astype(INT64))
-    if len(steps) < 2 or np.ptp(steps) > 1 or steps.min() < 0:
+    inner = slice(int((wanted > low).argmax()), int((wanted >= high).argmax()))
+    heights, offsets = wanted[inner], inputs.astype(np.float64)
+    if len(heights) < 3 or np.abs(np.linspace(heights[0], heights[-1], len(heights)) - heights).max() > 1:
         return None
     # The line must pass through whole numbers at the zero point, so try where it comes closest to doing so.
-    offsets = inputs.astype(np.float64)
-    errors = np.abs(np.polyval(np.polyfit(offsets[inner], wanted[inner], 1), offsets) - wanted)
+    errors = np.abs(np.polyval(np.polyfit(offsets[inner], heights, 1), offsets) - wanted)
     places = np.argsort(errors, kind="stable")[:_ZERO_POINTS]
     lows, highs = (bound - wanted[places, None] for bound in _bounds(wanted, low, high))
     multipliers = _multipliers(offsets - offsets[places, None], lows, highs, _LINE_SHIFT)

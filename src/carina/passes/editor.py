@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final, TypeAlias, TypeVar
 
@@ -171,7 +171,7 @@ class Editor(GraphBuilder):
 
 
 def _key(op: Op) -> Hashable:
-    meaning = [_frozen(getattr(op, field.name)) for field in fields(op) if field.name not in ("result", "origin")]
+    meaning = [_frozen(getattr(op, name)) for name in op.__match_args__ if name not in ("result", "origin")]
     return type(op).__name__, op.result.shape, op.result.dtype, *meaning
 
 

@@ -40,12 +40,15 @@ def drop_idle_move(op: Op, editor: Editor) -> Value | None:
 
 
 def layout_of(value: Value, editor: Editor) -> Layout:
-    layout: Layout = editor.notes.get((Layout, value)) or Layout.of(value)
-    return layout
+    layout: Layout | None = editor.notes.get((Layout, value))
+    # Another rule may since have made the Value in a way that does without the root.
+    return layout if layout and editor.uses[layout.root] else Layout.of(value)
 
 
 def untangle(op: Op, editor: Editor) -> Value | None:
     """A chain with transposes in it that leaves every pixel where it was is at most a choice of channels."""
+    if isinstance(op, Slice | Take) and not layout_of(op.input, editor).transposed:
+        return None
     layout = layout_of(op.inputs[0], editor).after(op)
     if layout is None:
         return None

@@ -24,7 +24,7 @@ from carina.graph.ops import (
     TransposeConv,
     Unary,
 )
-from carina.numerics.elementwise import lookup
+from carina.numerics.elementwise import all_values, lookup
 from carina.numerics.fitting import fit_line
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT64, UINT8, Array, value_range
@@ -40,14 +40,16 @@ _MOST_STEPS: Final = 6  # Of a function whose steps could not be merged one by o
 
 def merge_functions(op: Op, editor: Editor) -> Value | None:
     dtype = op.result.dtype
-    if dtype.itemsize > 2 or (found := _function_ending_in(op, editor)) is None:
+    if dtype.itemsize > (2 if op.result.size >= 8 * _TABLE_ELEMENTS else 1):  # A 16-bit table is eight times the size.
+        return None
+    if (found := _function_ending_in(op, editor)) is None:
         return None
     x, steps = found
-    inputs = np.arange(*np.add(value_range(x.dtype), (0, 1)), dtype=x.dtype)
+    inputs = all_values(x.dtype)
     table = _tabulated(steps, x, inputs)
-    if dtype.itemsize == 1 and dtype.kind != "b":
-        low, high = _stored_range(x, editor)
-        used = slice(low - int(inputs[0]), high - int(inputs[0]) + 1)
+    low, high = _stored_range(x, editor)
+    used = slice(low - int(inputs[0]), high - int(inputs[0]) + 1)
+    if dtype in (INT8, UINT8) and (table[used][1:] >= table[used][:-1]).all():
         if dtype == x.dtype and np.array_equal(table[used], inputs[used]):
             return x
         line = _as_clamp(inputs[used], table[used])
@@ -60,8 +62,8 @@ def merge_functions(op: Op, editor: Editor) -> Value | None:
 
 def _table_pays(steps: list[Op], x: Value, editor: Editor) -> bool:
     op = steps[-1]
-    if op.result.dtype.itemsize == 2:  # Such a table is eight times the size.
-        return len(steps) > 2 and x.size >= 8 * _TABLE_ELEMENTS
+    if op.result.dtype.itemsize == 2:
+        return len(steps) > 2
     if len(steps) > 1:
         return any(isinstance(step, Lookup) for step in steps) or len(steps) > 2 or x.size >= _TABLE_ELEMENTS
     if isinstance(op, Lookup | Rescale):

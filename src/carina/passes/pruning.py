@@ -36,14 +36,22 @@ def prune_channels(graph: Graph) -> Graph:
     graph = replace(graph, nodes=tuple(nodes))
     dense = [op for op in nodes if isinstance(op, Conv) and op.groups == 1 and op.result not in shared]
     read = {op.result: np.asarray(op.weights.any(axis=(0, 1, 2))) for op in dense}
-    if all(mask.all() for mask in read.values()) and not any(map(_drops_channels, nodes)):
+    if all(mask.all() for mask in read.values()) and not _picks_leave_channels(graph):
         return graph
     kept = _kept_channels(graph, read)
     return graph if kept is None else _rebuilt(graph, {value: mask for value, mask in kept.items() if not mask.all()})
 
 
-def _drops_channels(node: Op | Foreign) -> bool:
-    return picked_channels(node) is not None
+def _picks_leave_channels(graph: Graph) -> bool:
+    """Whether the slices and takes of some Value leave out a channel, and nothing else reads it."""
+    picked, whole = dict[Value, Array](), exposed(graph)
+    for node in graph.nodes:
+        if (channels := picked_channels(node)) is None:
+            whole.update(node.inputs)
+        else:
+            x = node.inputs[0]
+            picked.setdefault(x, np.zeros(x.shape[-1], BOOL))[channels] = True
+    return any(x not in whole and not mask.all() for x, mask in picked.items())
 
 
 def _without_idle_weights(op: Conv, ranges: Ranges) -> Conv:

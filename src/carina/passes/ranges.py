@@ -73,6 +73,8 @@ class Ranges:
             case ops.Lookup() if len(op.table) == 256:
                 return _looked_up(op.table.astype(INT64), bounds - value_range(op.input.dtype)[0])
             case ops.Binary() if op.kind in _EXTREME_AT_CORNERS:
+                if not any(self.constants(x).any() for x in op.inputs):  # Seldom of use, and dear to work out.
+                    return None
                 a, b = bounds.astype(op.a.dtype)[:, None], self[op.b].astype(op.b.dtype)[None]
                 corners = evaluate_on(op, [a, b]).reshape(4, -1)
                 return np.array([corners.min(axis=0), corners.max(axis=0)], INT64)
