@@ -43,7 +43,8 @@ class Case:
         for number, (outputs, expected) in enumerate(zip(found, self.expected, strict=True)):
             assert_equal_outputs(outputs, expected, f"invocation {number}")
         if SHARED.is_dir():
-            assert not referee_faults(compiled.data, SYSTEM_CONFIGS[accelerator[:9]], memory_mode)
+            faults = referee_faults(compiled.data, SYSTEM_CONFIGS[accelerator[:9]], memory_mode)
+            assert not faults, faults
         return compiled
 
 
