@@ -24,7 +24,7 @@ class Tensor(NamedTuple):
 class Tosa:
     def __init__(self, seed=0):
         self.random = np.random.default_rng(seed)
-        self.tensors, self.operators, self.inputs = [], [], []
+        self.tensors, self.operators, self.inputs, self.regions = [], [], [], []
 
     def tensor(self, shape, type, data=b""):
         self.tensors.append(Tensor(f"t{len(self.tensors)}", tuple(map(int, shape)), type, data))
@@ -108,6 +108,27 @@ class Tosa:
         gains = self.random.uniform(0.5, 1, sums.shape[3]) / 100 / math.sqrt(math.prod(weights.shape) / sums.shape[3])
         return self.rescale(sums, x.type, gains, (0, 5 if x.type == "int8" else 0))
 
+    def region(self, operands, make):
+        """`make` gets a new block and its inputs, and gives its outputs. Returns the region's name and those."""
+        block = Tosa(self.random.integers(1 << 30))
+        block.regions = self.regions
+        outputs = make(block, *(block.input(each.shape, each.type) for each in operands))
+        self.regions.append((f"region{len(self.regions)}", block, outputs))
+        return self.regions[-1][0], outputs
+
+    def call(self, kind, inputs, like, **attributes):
+        made = [self.tensor(each.shape, each.type) for each in like]
+        self.operators.append((kind, inputs, made, attributes))
+        return made
+
+    def cond_if(self, condition, operands, then, otherwise):
+        (first, like), (second, _) = self.region(operands, then), self.region(operands, otherwise)
+        return self.call("COND_IF", [condition, *operands], like, then_graph=first, else_graph=second)
+
+    def while_loop(self, operands, test, body):
+        (first, _), (second, _) = self.region(operands, test), self.region(operands, body)
+        return self.call("WHILE_LOOP", operands, operands, cond_graph=first, body_graph=second)
+
     def sample(self, seed=0, most=None):
         """An array for each input."""
         random, arrays = np.random.default_rng(seed), []
@@ -118,6 +139,14 @@ class Tosa:
         return arrays
 
     def build(self, *outputs, version=(1, 0, 0)):
+        blocks = [("main", self, outputs), *self.regions]
+        regions = [(name, [block._table(name, results)]) for name, block, results in blocks]
+        builder = flatbuffers.Builder()
+        builder.ForceDefaults(True)
+        builder.Finish(_write(builder, ((*version, False), regions)), b"TOSA")
+        return bytes(builder.Output())
+
+    def _table(self, name, outputs):
         def names(tensors):
             return [tensor.name for tensor in tensors]
 
@@ -131,18 +160,7 @@ class Tosa:
 
         tensors = [(t.name, list(t.shape), TYPES.index(t.type), t.data) for t in self.tensors if t.type != "shape"]
         shapes = [(t.name, t.shape[0], t.data) for t in self.tensors if t.type == "shape"]
-        block = (
-            "main",
-            [operator(*each) for each in self.operators],
-            tensors,
-            names(self.inputs),
-            names(outputs),
-            shapes,
-        )
-        builder = flatbuffers.Builder()
-        builder.ForceDefaults(True)
-        builder.Finish(_write(builder, ((*version, False), [("main", [block])])), b"TOSA")
-        return bytes(builder.Output())
+        return name, [operator(*each) for each in self.operators], tensors, names(self.inputs), names(outputs), shapes
 
 
 def _write(builder, value):

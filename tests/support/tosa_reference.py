@@ -79,8 +79,8 @@ def generated_cases(pattern, test_type="positive"):
     if not (folder / "made").exists():
         options = (
             f"--filter ^{pattern}(_[0-9x]+)?$ --test-type {test_type} --tosa-version 1.0 --profile tosa-pro-int"
-            " --extension tosa-ext-int16 tosa-ext-int4 tosa-ext-doubleround --tensor-dim-range 1,9"
-            " --max-resize-output-dim 40 --no-special-tests"
+            " --extension tosa-ext-int16 tosa-ext-int4 tosa-ext-doubleround tosa-ext-controlflow"
+            " --tensor-dim-range 1,9 --max-resize-output-dim 40 --no-special-tests"
         )
         # The generator itself fails on a few invalid cases, and those before them still serve.
         command = [TOOLS / "bin/tosa_verif_build_tests", "-o", folder, *options.split()]

@@ -98,7 +98,6 @@ def variable_zero_point(net):
             Unsupported,
             "TABLE.*table 't1' is not const",
         ),
-        (lambda net: net.op("WHILE_LOOP", [net.input([4])]), Unsupported, "WHILE_LOOP(.|\n)*unroll"),
         (lambda net: net.op("CUSTOM", [net.input([4])], operator_name="nms"), Unsupported, "cannot run nms"),
         (lambda net: net.op("ARGMIN", [net.input([4])]), Unsupported, "not in the integer profile of TOSA 1.0"),
         (variable_zero_point, Unsupported, "NEGATE.*input zero point 't1' is not constant"),

@@ -19,7 +19,7 @@ def choose_schedule(scheduler: Scheduler, system: System, options: Options, take
     if promise is not None:
         if found := scheduler.within(promise - taken_bytes):
             return found
-        raise _over_budget(scheduler.smallest().program, taken_bytes, promise)
+        raise over_budget(scheduler.smallest().program, taken_bytes, promise)
     if options.optimise == "Size":
         return scheduler.smallest()
     usual = scheduler.usual()
@@ -28,7 +28,7 @@ def choose_schedule(scheduler: Scheduler, system: System, options: Options, take
     return scheduler.within(target - taken_bytes) or scheduler.smallest()
 
 
-def _over_budget(smallest: Program, taken_bytes: int, budget_bytes: int) -> OverBudget:
+def over_budget(smallest: Program, taken_bytes: int, budget_bytes: int) -> OverBudget:
     needed = smallest.arena_bytes + taken_bytes
     boxes = [box for box in smallest.placements if box.region == SCRATCH and box.purpose != "prefetch"]
     live = peak = moment = 0

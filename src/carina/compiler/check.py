@@ -1,6 +1,7 @@
 """A compile checks itself: each stream runs on the simulator, against the Graph as it was imported."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -28,16 +29,22 @@ _SMALL_BYTES, _SMALL_COMMANDS = 256 * 2**10, 400  # A subgraph within both gets 
 
 def check(levels: Levels, constants: bytes, npu: Npu, separate_io: bool) -> int:
     """Gives the number of tensors that were compared. Any difference is our bug."""
-    try:
-        checker = _Checker(levels, constants, npu, separate_io)
+    with refusals_as_bugs():
+        checker = Checker(levels, constants, npu, separate_io)
         for seed, kind in enumerate(("random", "smooth", "minimum", "maximum") if checker.is_small else ("random",)):
             checker.run(kind, seed)
-    except InvalidStream as error:
-        raise InternalError(f"the simulator refuses the compiled stream: {error}") from error
     return len(checker.compared)
 
 
-class _Checker:
+@contextmanager
+def refusals_as_bugs() -> Iterator[None]:
+    try:
+        yield
+    except InvalidStream as error:
+        raise InternalError(f"the simulator refuses the compiled stream: {error}") from error
+
+
+class Checker:
     def __init__(self, levels: Levels, constants: bytes, npu: Npu, separate_io: bool) -> None:
         self.graph, self.kernels, self.program = levels.imported, levels.kernels, levels.program
         self.regions = dict.fromkeys(self.program.addresses, SCRATCH)
@@ -72,20 +79,27 @@ class _Checker:
                     self.probes[value] = place
         commands = sum(len(segment.commands) for segment in segments)
         self.is_small = probed_bytes + len(constants) <= _SMALL_BYTES and commands <= _SMALL_COMMANDS
-        self.evaluator = Evaluator(_with_indices_in_range(self.graph))
+        self.evaluator = Evaluator(with_indices_in_range(self.graph))
         self.compared: set[Value] = set()
 
     def _span(self, buffer: Buffer) -> Span:
         return Span(self.regions[buffer], self.program.addresses[buffer], buffer.size_bytes)
 
+    def host(self, node: Foreign, inputs: list[Array], kind: str, seed: int) -> Sequence[Array]:
+        """CPU operators are not run: made-up results serve as well."""
+        return _made_up(node, kind, seed)
+
+    def steer(self, flag: bool) -> bool:
+        return flag
+
     def run(self, kind: str, seed: int) -> None:
-        """CPU operators are not run: made-up results serve as well. States start from made-up values too."""
+        """States start from made-up values."""
         graph, kernels = self.graph, self.kernels
         starting = (*graph.inputs, *(state.before for state in graph.states))
         given = dict(zip(starting, sample(starting, kind, seed)))
 
-        def host(node: Foreign, _: list[Array]) -> Sequence[Array]:
-            return _made_up(node, kind, seed)
+        def host(node: Foreign, inputs: list[Array]) -> Sequence[Array]:
+            return self.host(node, inputs, kind, seed)
 
         at_host = (
             value for node in graph.nodes if isinstance(node, Foreign) for value in (*node.inputs, *node.results)
@@ -120,7 +134,7 @@ class _Checker:
         for step in self.program.steps:
             if isinstance(step, HostCall):
                 compare(step.inputs, step.node.inputs)
-                store(step.outputs, step.node.results)
+                store(step.outputs[: len(step.node.results)], step.node.results)  # A workspace may follow.
             else:
                 self._execute(step, memory, shadows)
         compare(kernels.outputs, graph.outputs)
@@ -147,7 +161,7 @@ class _Checker:
                 strides = row_stride, column_stride, dtype.itemsize
                 np.ndarray(output.shape, output.dtype, shadow, offset, strides)[...] = output
 
-        executable.run(memory, observe if shadows else None)
+        executable.run(memory, observe if shadows else None, self.steer)
 
     def _mismatch(self, value: Value, found: Array, expected: Array, kind: str) -> InternalError:
         wrong = np.argwhere(np.atleast_1d(found != expected))
@@ -159,7 +173,7 @@ class _Checker:
         )
 
 
-def _with_indices_in_range(graph: Graph) -> Graph:
+def with_indices_in_range(graph: Graph) -> Graph:
     """Made-up inputs give indices that no real one may. The simulator holds those to the first or the last row."""
     builder = GraphBuilder(Origin(0, 0, "", ""))
     for node in graph.nodes:

@@ -1,10 +1,20 @@
 """Ties a Program's buffers to the tensors of the file that holds it."""
 
+from collections.abc import Iterable
+
 from carina.compiler.compilation import Levels
+from carina.compiler.options import Options
 from carina.formats.compiled import CompiledSubgraph, NewTensor, NpuOperator
+from carina.formats.payload import Payload, write_payload
 from carina.formats.tflite import Subgraph
 from carina.kernels.ir import Buffer, HostCall
 from carina.numerics.types import Array
+from carina.targets.family import Target
+
+
+def payloads_of(streams: Iterable[bytes], target: Target, options: Options, fast_bytes: int) -> tuple[bytes, ...]:
+    settings = options.cop_format, options.separate_io_regions, fast_bytes
+    return tuple(write_payload(Payload(target.npu.accelerator, words, *settings)) for words in streams)
 
 
 def link(source: Subgraph, levels: Levels, base: int) -> CompiledSubgraph:

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from carina.compiler.budget import choose_schedule
 from carina.compiler.compilation import Compilation, Levels
 from carina.compiler.host_calls import host_traits
-from carina.compiler.linking import link
+from carina.compiler.linking import link, payloads_of
 from carina.compiler.options import Options
 from carina.compiler.sources import Source, lower_tflite, lower_tosa
 from carina.errors import Unsupported
 from carina.formats.compiled import CompiledSubgraph, NpuOperator, compiled_file, with_system_recorded, write_compiled
-from carina.formats.payload import STOP, Payload, write_payload
+from carina.formats.payload import STOP
 from carina.formats.sniff import model_format
 from carina.formats.tflite import Model, call_order, read_model
 from carina.formats.tflite_edit import with_integer_io
@@ -21,6 +22,9 @@ from carina.numerics.types import round_up
 from carina.schedule.constants import Pool
 from carina.schedule.scheduler import Scheduler
 from carina.targets.family import Target
+
+# Each subgraph's levels and its place in the file, the constants, and how many tensors were checked.
+_Built: TypeAlias = tuple[tuple[Levels, ...], list[CompiledSubgraph], bytes, int | None]
 
 
 def compile_model(
@@ -38,16 +42,10 @@ def compile_model(
         if model.is_compiled:
             return _passed_through(data, model, target, options)
         source = lower_tflite(with_integer_io(model) if options.integer_io else model, target, options)
-    _refuse_cpu_operators(source, options)
 
     report("Scheduling")
-    levels, plans, constants = _schedule(source, target, options)
-    verified = None
-    if options.verify:
-        from carina.compiler.check import check
-
-        report("Verifying")
-        verified = sum(check(each, constants, target.npu, options.separate_io_regions) for each in levels)
+    build = _build_spliced if kind == "tosa" and len(source.subgraphs) > 1 else _build
+    levels, plans, constants, verified = build(source, target, options, report)
 
     report("Writing")
     if options.output_format == "raw":
@@ -63,6 +61,34 @@ def compile_model(
     return Compilation(
         compiled, source.model, target, options, levels, constants, arena_bytes, fast_bytes, verified, warnings
     )
+
+
+def _build(source: Source, target: Target, options: Options, report: Callable[[str], None]) -> _Built:
+    _refuse_cpu_operators(source, options)
+    levels, plans, constants = _schedule(source, target, options)
+    verified = None
+    if options.verify:
+        from carina.compiler.check import check
+
+        report("Verifying")
+        verified = sum(check(each, constants, target.npu, options.separate_io_regions) for each in levels)
+    return levels, plans, constants, verified
+
+
+def _build_spliced(source: Source, target: Target, options: Options, report: Callable[[str], None]) -> _Built:
+    """For control flow that runs on the NPU."""
+    from carina.compiler.control.callees import schedule_callees
+    from carina.compiler.control.splicing import splice
+
+    callees = schedule_callees(source, target, options)
+    spliced = splice(callees, target, options)
+    constants, verified = callees.pool.to_bytes(), None
+    if options.verify:
+        from carina.compiler.control.check import check_spliced
+
+        report("Verifying")
+        verified = check_spliced(callees, spliced, constants, target.npu, options.separate_io_regions)
+    return (spliced,), [link(source.model.subgraphs[0], spliced, 0)], constants, verified
 
 
 def _passed_through(data: bytes, model: Model, target: Target, options: Options) -> Compilation:
@@ -109,7 +135,7 @@ def _schedule(
             program = replace(program, front=scheduler.front())
         if index:
             taken += round_up(program.arena_bytes, alignment)
-        payloads = tuple(_payload(words, target, options, program.fast_scratch_bytes) for words in scheduled.words)
+        payloads = payloads_of(scheduled.words, target, options, program.fast_scratch_bytes)
         lowered = usual if scheduled.kernels is usual.kernels else source.lean(index) or usual
         levels[index] = Levels(*lowered, program, scheduled.streams, payloads)
 
@@ -122,7 +148,8 @@ def _schedule(
     plans[0] = plans[0]._replace(scratch_bytes=top)
     if options.output_format == "raw" and not plans[0].operators:
         main = model.subgraphs[0]
-        plans[0] = plans[0]._replace(operators=[NpuOperator(_payload(STOP, target, options, 0), main.inputs, ())])
+        (idle,) = payloads_of([STOP], target, options, 0)
+        plans[0] = plans[0]._replace(operators=[NpuOperator(idle, main.inputs, ())])
     return tuple(each for _, each in sorted(levels.items())), plans, pool.to_bytes()
 
 
@@ -138,9 +165,3 @@ def _running(model: Model, callees: Mapping[tuple[int, int], tuple[int, ...]]) -
         if index in reached:
             reached.update(callee for (caller, _), called in callees.items() if caller == index for callee in called)
     return sorted(reached, reverse=True)
-
-
-def _payload(words: bytes, target: Target, options: Options, fast_bytes: int) -> bytes:
-    return write_payload(
-        Payload(target.npu.accelerator, words, options.cop_format, options.separate_io_regions, fast_bytes)
-    )

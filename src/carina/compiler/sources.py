@@ -9,7 +9,7 @@ from carina.compiler.options import Options
 from carina.errors import InternalError, Refusal, Unsupported
 from carina.formats.compiled import bare_model
 from carina.formats.tflite import Model
-from carina.graph.ir import Foreign, Graph, Origin, Value
+from carina.graph.ir import ControlFlow, Foreign, Graph, Origin, Value
 from carina.graph.ops import Reshape
 from carina.kernels.ir import HostCall, Kernels
 from carina.lowering import Refused, lower
@@ -71,16 +71,25 @@ def lower_tosa(data: bytes, target: Target, options: Options) -> Source:
         outputs.append(numbers.get(value, (value.name, value.shape, value.dtype)))
         numbers.setdefault(value, len(numbers))
     model = bare_model([(value.name, value.shape, value.dtype) for value in graph.inputs], outputs)
-    attempt = _attempt(graph, target, False)
-    if isinstance(attempt, Refused):
-        (origin, refusal), *others = attempt.operators.items()
+    graphs, lowered, refused = [graph], [], dict[Origin, Refusal]()
+    for each in graphs:  # It grows, so that callees come after their callers.
+        for node in each.nodes:
+            if isinstance(node, ControlFlow):
+                graphs += node.callees
+                refused |= {} if target.npu.capabilities.branches else {node.origin: node.refusal}
+        if isinstance(attempt := _attempt(each, target, False), Refused):
+            refused |= attempt.operators
+        else:
+            lowered.append(attempt)
+    if refused:
+        (origin, refusal), *others = refused.items()
         raise Unsupported(
             f"{origin} cannot run on an {target.npu.accelerator.name}, and a TOSA graph cannot fall back on the CPU",
             str(refusal),
             *([f"{len(others)} more operators are refused too"] if others else []),
             help=refusal.limit.remedy,
         )
-    return Source(model, (attempt,), {}, (), cache(lambda _: _lean(graph, target, attempt)))
+    return Source(model, tuple(lowered), {}, (), cache(lambda index: _lean(graphs[index], target, lowered[index])))
 
 
 def _attempt(graph: Graph, target: Target, lean: bool) -> Lowered | Refused:
@@ -104,7 +113,7 @@ def _outline(lowered: Lowered) -> list[object]:
 def _with_outputs_written(graph: Graph, options: Options) -> Graph:
     """Where a runtime finds outputs by offset alone, the NPU must write even a constant one, or an input."""
     by_offset = options.output_format == "raw" or options.separate_io_regions
-    if not by_offset or any(isinstance(node, Foreign) for node in graph.nodes):
+    if not by_offset or any(type(node) is Foreign for node in graph.nodes):
         return graph
     copies = {
         value: Value(value.shape, value.dtype, value.name)

@@ -9,6 +9,7 @@ MOST_TENSOR_BYTES: Final = 2**31 - 1
 MOST_OPERATORS: Final = 100_000
 MOST_TENSORS: Final = 500_000
 MOST_SUBGRAPHS: Final = 4096
+MOST_NESTING: Final = 16  # Of TOSA's control flow.
 MOST_DIMENSIONS: Final = 16
 MOST_STREAM_BYTES: Final = 16 * 2**20  # The NPU's QSIZE register.
 MOST_CONFIG_BYTES: Final = 2**20

@@ -1,8 +1,8 @@
-"""Reads a TOSA 1.x flatbuffer: its main block, with operators in an order in which they can run."""
+"""Reads a TOSA 1.x flatbuffer: its main block and those that it calls, each in an order in which it can run."""
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ class Operator(NamedTuple):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     attributes: Mapping[str, Any]
+    callees: tuple["TosaGraph", ...] = ()  # Then and else, or a loop's condition and body.
 
 
 class TosaGraph(NamedTuple):
@@ -44,6 +45,16 @@ class TosaGraph(NamedTuple):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+    number: int = 0  # Among the blocks, in the order of their first use.
+
+
+class _Size(NamedTuple):
+    """Of a block with each call written out."""
+
+    operators: int
+    with_constants: int
+    calls: int
+    depth: int
 
 
 def read_tosa(data: bytes) -> TosaGraph:
@@ -52,7 +63,7 @@ def read_tosa(data: bytes) -> TosaGraph:
     with reading("TOSA file"):
         root = Table.root(data)
         version = _version(root.table(0))
-        return _Block(_main_block(root)).read(version)
+        return _Regions(root, version).main()
 
 
 def _version(table: Table | None) -> str:
@@ -68,18 +79,58 @@ def _version(table: Table | None) -> str:
     return version
 
 
-def _main_block(root: Table) -> Table:
-    regions = root.tables(1)
-    limits.check_limit("the TOSA file", root.span(1, 4)[1], "regions", limits.MOST_SUBGRAPHS)
-    blocks = [(region.text(0), block) for region in regions if (block := next(region.tables(1), None))]
-    if not blocks:
-        raise InvalidModel("the TOSA file holds no graph")
-    return next((block for name, block in blocks if name == "main"), blocks[0][1])
+class _Regions:
+    def __init__(self, root: Table, version: str) -> None:
+        self._version = version
+        limits.check_limit("the TOSA file", root.span(1, 4)[1], "regions", limits.MOST_SUBGRAPHS)
+        self._tables: dict[str, Table] = {}
+        for region in root.tables(1):
+            if block := next(region.tables(1), None):
+                self._tables.setdefault(region.text(0), block)
+        self._read: dict[str, TosaGraph] = {}
+        self._open: list[str] = []
+        self._sizes: dict[int, _Size] = {}
+
+    def main(self) -> TosaGraph:
+        if not self._tables:
+            raise InvalidModel("the TOSA file holds no graph")
+        return self._graph("main" if "main" in self._tables else next(iter(self._tables)))
+
+    def _graph(self, name: str) -> TosaGraph:
+        if name in self._open:
+            raise InvalidModel(f"the region {name!r} calls itself")
+        if name not in self._tables:
+            raise InvalidModel(f"the graph calls the region {name!r}, which the file does not hold")
+        if name not in self._read:
+            limits.check_limit("the graph", len(self._open), "levels of control flow", limits.MOST_NESTING)
+            number = len(self._read) + len(self._open)
+            self._open.append(name)
+            self._read[name] = _Block(self._tables[name], self._graph).read(self._version)._replace(number=number)
+            self._measure(self._read[self._open.pop()])
+        return self._read[name]
+
+    def _measure(self, graph: TosaGraph) -> None:
+        """A region is compiled at each use, and a loop's condition twice, so a small file can stand for a huge one."""
+        called = [
+            self._sizes[callee.number]
+            for operator in graph.operators
+            for callee in operator.callees + operator.callees[: operator.kind == "WHILE_LOOP"]
+        ]
+        size = self._sizes[graph.number] = _Size(
+            sum(1 for operator in graph.operators if operator.inputs) + sum(each.operators for each in called),
+            len(graph.operators) + sum(each.with_constants for each in called),
+            sum(1 + each.calls for each in called),
+            max((1 + each.depth for each in called), default=0),
+        )
+        limits.check_limit("the graph", size.operators, "operators", limits.MOST_OPERATORS)
+        limits.check_limit("the graph", size.with_constants, "operators and constants", limits.MOST_TENSORS)
+        limits.check_limit("the graph", size.calls, "uses of regions", limits.MOST_SUBGRAPHS)
+        limits.check_limit("the graph", size.depth, "levels of control flow", limits.MOST_NESTING)
 
 
 class _Block:
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, region_named: Callable[[str], TosaGraph]) -> None:
+        self.table, self._region_named = table, region_named
         self.tensors: dict[str, Tensor] = {}
         limits.check_limit("the graph", table.span(2, 4)[1] + table.span(5, 4)[1], "tensors", limits.MOST_TENSORS)
         # Each constant is an operator, but does not count as one.
@@ -90,8 +141,6 @@ class _Block:
             if self.tensors.setdefault(tensor.name, tensor) is not tensor:
                 raise InvalidModel(f"two tensors are called {tensor.name!r}")
         operators = [self._operator(position, table) for position, table in enumerate(self.table.tables(1))]
-        working = sum(1 for operator in operators if operator.inputs)
-        limits.check_limit("the graph", working, "operators", limits.MOST_OPERATORS)
         inputs, outputs = self._named(self.table, 3, "the graph"), self._named(self.table, 4, "the graph")
         return TosaGraph(version, inputs, outputs, _in_order(operators, inputs, outputs))
 
@@ -106,7 +155,9 @@ class _Block:
                 attributes = {name: read(held, slot) for slot, (name, read) in enumerate(fields.items())}
             elif kind not in OPTIONAL_ATTRIBUTES:
                 raise InvalidModel(f"{subject} lacks its attributes")
-        return Operator(position, kind, self._named(table, 3, subject), self._named(table, 4, subject), attributes)
+        callees = tuple(self._region_named(str(name)) for key, name in attributes.items() if key.endswith("_graph"))
+        inputs, outputs = self._named(table, 3, subject), self._named(table, 4, subject)
+        return Operator(position, kind, inputs, outputs, attributes, callees)
 
     def _named(self, table: Table, slot: int, subject: str) -> tuple[Tensor, ...]:
         try:

@@ -59,6 +59,7 @@ ATTRIBUTES: Final[dict[str, dict[str, _Reader]]] = {
     "AVG_POOL2D": {**_POOL, "acc_type": _one_of(*TYPES)},
     "CAST": {"input_unsigned": _flag},
     "CLAMP": {"min_val": Table.blob, "max_val": Table.blob},
+    "COND_IF": {"then_graph": Table.text, "else_graph": Table.text},
     "CUSTOM": {"operator_name": Table.text},
     "MAX_POOL2D": _POOL,
     "RESCALE": {
@@ -71,6 +72,7 @@ ATTRIBUTES: Final[dict[str, dict[str, _Reader]]] = {
     "RESIZE": {"mode": _one_of("unknown", "NEAREST_NEIGHBOR", "BILINEAR")},
     "TRANSPOSE": {"perms": Table.integers},
     "TRANSPOSE_CONV2D": {"out_pad": Table.integers, "stride": Table.integers, **_ACCUMULATOR},
+    "WHILE_LOOP": {"cond_graph": Table.text, "body_graph": Table.text},
 }
 
 # Writers may leave out an attribute table whose every field has its default.

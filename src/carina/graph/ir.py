@@ -79,6 +79,27 @@ class Foreign:
     refusal: Refusal
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ControlFlow(Foreign):
+    """Runs other Graphs, as its first input decides. Only an NPU that can branch compiles it; `refusal` is for others.
+
+    Of two callees it runs the first if that bool is true, and else the second, on the remaining inputs.
+    One callee is the body of a loop, whose one output is the next condition. The remaining inputs are then the body's
+    inputs and the first values of its states, and the results are the last condition and their last values.
+    """
+
+    callees: tuple["Graph", ...]
+
+    @property
+    def is_loop(self) -> bool:
+        return len(self.callees) == 1
+
+    @property
+    def always_enters(self) -> bool:
+        condition = self.inputs[0].data
+        return self.is_loop and condition is not None and bool(condition.any())
+
+
 class State(NamedTuple):
     """A tensor that persists: `after` of one invocation is `before` of the next."""
 

@@ -5,7 +5,7 @@ from enum import Enum
 
 import numpy as np
 
-from carina.graph.ir import Foreign, Graph, Op, Value
+from carina.graph.ir import ControlFlow, Foreign, Graph, Op, Value
 from carina.numerics.scaling import Scale, Stage
 from carina.numerics.types import DType, Shape
 from carina.numerics.window import Axis
@@ -32,6 +32,8 @@ def format_graph(graph: Graph, origins: bool = True) -> str:
         arguments = [*map(name, node.inputs), *(_attributes(node) if isinstance(node, Op) else ())]
         defined = f"{declared(node.results)} = " if node.results else ""
         lines.append(f"  {defined}{kind} {', '.join(arguments)}" + (f"  // {node.origin}" if origins else ""))
+        for callee in node.callees if isinstance(node, ControlFlow) else ():
+            lines += [f"    {line}" for line in format_graph(callee, origins).splitlines()]
     lines += [f"  update {name(state.before)} to {name(state.after)}" for state in graph.states]
     return "\n".join([*lines, f"  return {', '.join(map(name, graph.outputs))}", "}"])
 

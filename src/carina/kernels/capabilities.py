@@ -31,6 +31,7 @@ class Capabilities(NamedTuple):
     # The wider set of operations that `lowering.native` uses. With it, 32-bit results wrap, 16-bit convolutions
     # have wide accumulators, 16-bit maps have hardly any zero points, and there are no upscaling or negative strides.
     native: bool = False
+    branches: bool = False  # Whether a stream can jump.
     most_chain_members: int = 1
     most_chain_inputs: int = 2
     squash_table: Callable[[bool], bytes] | None = None  # For tanh, or else sigmoid, where they are not built in.

@@ -7,6 +7,7 @@ from carina.compiler.compilation import Compilation, Levels
 from carina.formats.compiled import REGION_INPUTS, CompiledFile, NpuCall, read_compiled
 from carina.formats.payload import STOP, write_payload
 from carina.formats.tflite import ETHOS_U, Model, Tensor
+from carina.graph.control import nested_nodes
 from carina.graph.ir import Foreign, Origin
 from carina.graph.ops import Conv, MatMul, TransposeConv
 from carina.kernels.ir import HostCall
@@ -124,6 +125,8 @@ def _report(
         assumptions.append(CPU_ASSUMPTION)
     if len(file.model.subgraphs) > 1:
         assumptions.append("Each subgraph is counted once, however often a loop or a branch runs it.")
+    if ledger.branches:
+        assumptions.append("Both sides of each branch are counted, and each loop's body is counted once.")
     return Report(
         name=name,
         producer=file.model.description,
@@ -148,6 +151,7 @@ def _report(
         timeline=tuple(ledger.timeline),
         assumptions=tuple(assumptions),
         warnings=system.warnings,
+        branches=ledger.branches,
         arena_cache_size=system.arena_cache_size,
     )
 
@@ -167,11 +171,11 @@ def _constant_bytes(model: Model, calls: Sequence[NpuCall]) -> int:
 def _open_accounts(ledger: Ledger, levels: Levels) -> int:
     """One for each source operator, in the source's order. Returns the bytes of weights that the NPU's have."""
     weight_bytes: dict[int, int] = {}
-    for node in sorted(levels.imported.nodes, key=lambda node: node.origin.position):
+    for node in sorted(nested_nodes(levels.imported), key=lambda node: node.origin[:2]):
         account = ledger.account(node.origin)
         if node.results:
             account.shape = node.results[0].shape
-        if isinstance(node, Foreign):
+        if type(node) is Foreign:
             account.refusal = node.refusal
         elif isinstance(node, Conv):
             account.macs += node.result.size * node.weights[0].size

@@ -49,6 +49,7 @@ class Ledger:
         self.steps: list[tuple[Activity, Account]] = []  # Jobs and CPU operators.
         self.npu_cycles = 0.0
         self.cpu_cycles = 0
+        self.branches = 0
         self.read_bytes, self.written_bytes = [0, 0], [0, 0]
         self.weight_read_bytes, self.weight_written_bytes = [0, 0], [0, 0]
 
@@ -97,6 +98,7 @@ class Ledger:
         if last is not None:
             last.cycles += played.cycles - charged
         self.npu_cycles += played.cycles
+        self.branches += len(stream.branches)
         for port in (0, 1):
             self.read_bytes[port] += played.read_bytes[port]
             self.written_bytes[port] += played.written_bytes[port]

@@ -107,7 +107,16 @@ def _place(item: Span | FeatureMap) -> str:
 def list_commands(compilation: Compilation, report: Report) -> Iterator[str]:
     for index, levels in enumerate(compilation.subgraphs):
         yield f"Commands of subgraph {index}"
-        for item in _commands(levels):
+        branches = [branch for stream in levels.streams for branch in stream.branches]  # Only a lone stream has any.
+        targets, pending = {branch.target for branch in branches}, branches[::-1]
+        for position, item in enumerate([*_commands(levels), None]):
+            while pending and pending[-1].position == position:
+                branch = pending.pop()
+                yield f"  BRANCH to command {branch.target}{' if the last result is not 0' * branch.conditional}"
+            if position in targets:
+                yield f"Command {position}:"
+            if item is None:
+                break
             if isinstance(item, HostCall):
                 yield printable(f"  CPU {item.node.origin}")
                 continue

@@ -107,6 +107,7 @@ class Report(NamedTuple):
     timeline: tuple[Activity, ...]
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...] = ()
+    branches: int = 0  # In the NPU's streams. With any, `cycles` counts each side and each loop's body once.
     # The rest is known only for a model that was compiled just now.
     optimise: str | None = None
     sram_budget_bytes: int | None = None

@@ -58,7 +58,8 @@ def _quantisation(tensor: TensorInfo) -> str:
 
 def _latency(report: Report) -> str:
     on_cpu = f", and roughly {report.cpu_cycles:,} on the CPU" if report.cpu_cycles else ""
-    return f"{format_time(report.latency_seconds)}, estimated: {report.cycles:,} NPU cycles{on_cpu}"
+    once = ", counting each branch and each loop's body once" if report.branches else ""
+    return f"{format_time(report.latency_seconds)}, estimated: {report.cycles:,} NPU cycles{on_cpu}{once}"
 
 
 def _sram(report: Report) -> str:

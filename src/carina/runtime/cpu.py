@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from carina.formats.tflite import Subgraph
+from carina.graph.control import Flow
 from carina.graph.evaluate import Evaluator
 from carina.graph.functions import function_of
 from carina.graph.ir import Foreign, Graph, Op
@@ -21,9 +22,13 @@ _STATE_OPERANDS: Final = {SEQUENCE_LSTM: (HIDDEN, CELL), "SVDF": (4,)}
 class CpuBackend:
     name = "cpu"
 
+    def __init__(self) -> None:
+        self.flow = Flow()  # Of TOSA's loops and branches.
+
     def prepare(self, node: Node) -> Runnable | Declined:
         if isinstance(graph := node.operator.options, Graph):
-            return _runnable(graph, range(len(graph.inputs)), range(len(graph.inputs), len(node.operator.inputs)))
+            fed = len(graph.inputs)
+            return _runnable(graph, range(fed), range(fed, len(node.operator.inputs)), self.flow)
         if node.kind == SEQUENCE_LSTM and node.outputs and node.outputs[0].type == "FLOAT32":
             return prepare_float_lstm(node)
         if (conversion := _conversion(node)) is not None:
@@ -51,7 +56,7 @@ def _with_variables_fed(alone: Subgraph) -> Subgraph:
     return alone._replace(tensors=tensors, inputs=(*alone.inputs, *(p for p in read if p in operator.inputs)))
 
 
-def _runnable(graph: Graph, fed: Sequence[int], variables: Sequence[int]) -> Runnable:
+def _runnable(graph: Graph, fed: Sequence[int], variables: Sequence[int], flow: Flow | None = None) -> Runnable:
     """`fed` and `variables` are where the graph's inputs and states stand among the operator's inputs."""
     known = [value.data for value in graph.outputs if value.data is not None]
     if len(known) == len(graph.outputs) and not graph.states:
@@ -67,7 +72,7 @@ def _runnable(graph: Graph, fed: Sequence[int], variables: Sequence[int]) -> Run
         values = {value: inputs[position] for value, position in entries}
         for state in graph.states:  # Copied, as a result may be a view of it.
             values[state.before] = values[state.before].reshape(state.before.shape).copy()
-        results = evaluator.run(values)
+        results = evaluator.run(values, flow)
         for state, position in zip(graph.states, variables):
             inputs[position][...] = results[state.after].reshape(inputs[position].shape)
         return [results[value] for value in graph.outputs]

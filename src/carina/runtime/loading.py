@@ -36,7 +36,7 @@ def model_of(graph: Graph) -> Model:
         read = Graph((), (store,), (), (State(store, store, initial),))
         operators.append(Operator("VARIABLE_READ", numbered((store,)), numbered((before,)), read))
     for index, nodes in enumerate(groups):
-        if isinstance(nodes[0], Foreign):
+        if type(nodes[0]) is Foreign:
             raise Unsupported(f"no back end can run {nodes[0].origin}: {nodes[0].refusal}")
         made = dict.fromkeys(value for node in nodes for value in node.results)
         reads = tuple(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made and v.data is None))

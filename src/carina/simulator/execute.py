@@ -53,8 +53,11 @@ class Executable:
         self._by_meaning: dict[Hashable, list[_Prepared]] = {}
         self._elementwise: dict[Hashable, tuple[Elementwise, OutputStage]] = {}
 
-    def run(self, regions: Regions, observe: Observer | None = None) -> None:
-        """Changes `regions`, which need not hold the constants. `observe` gets each job's index and its output."""
+    def run(self, regions: Regions, observe: Observer | None = None, steer: Callable[[bool], bool] = bool) -> None:
+        """Changes `regions`, which need not hold the constants. `observe` gets each job's index and its output.
+
+        `steer` gets the result flag at each conditional branch, and says whether to take it.
+        """
         memory = {**regions, CONSTANTS: self._constants, TABLES: np.full(TABLE_MEMORY_BYTES, POISON, UINT8)}
         commands, branches = self._stream.commands, self._stream.branches
         result = None  # Of the latest job: its output, or the accumulators that it left.
@@ -76,7 +79,7 @@ class Executable:
             if next_branch == len(branches):
                 return
             branch, position, next_branch = branches[next_branch], end, next_branch + 1
-            if not branch.conditional or (result is not None and result.any()):
+            if not branch.conditional or steer(result is not None and bool(result.any())):
                 if (taken := taken + 1) > MOST_BRANCHES:
                     raise InvalidStream(f"the stream has not stopped after {MOST_BRANCHES:,} branches")
                 position, next_branch = branch.target, branch.next_branch

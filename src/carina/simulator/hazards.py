@@ -50,13 +50,14 @@ def find_hazards(stream: Stream, npu: Npu, region_bytes: Mapping[int, int], writ
     """`region_bytes` has the size of each region, the constants too. `written` is what else holds values at first."""
     checker = _Checker(npu, region_bytes, written, follows_writes=not stream.branches)
     branches = {branch.position for branch in stream.branches}
+    tests = {branch.position for branch in stream.branches if branch.conditional}
     hazards = []
-    for index, command in enumerate(stream.commands):
+    for index, command in enumerate((*stream.commands, None)):
         if index in branches:
-            checker.branch()
+            hazards += [Hazard(index, kind, message) for kind, message in checker.branch(index in tests)]
         if isinstance(command, Wait):
             checker.wait(command)
-        else:
+        elif command is not None:
             hazards += [Hazard(index, kind, message) for kind, message in checker.check(command)]
     return hazards
 
@@ -69,6 +70,7 @@ class _Checker:
         self._in_flight = InFlight(npu)
         self._before: Job | None = None
         self._unfinished: Accesses | None = None  # Of the job before, unless a wait has seen it out.
+        self._busy = [False, False]  # With jobs and with transfers, since the last wait for all of them.
         self._coverage = {
             region: Coverage(size) for region, size in self._sizes.items() if follows_writes and region != CONSTANTS
         }
@@ -79,17 +81,24 @@ class _Checker:
 
     def wait(self, wait: Wait) -> None:
         self._in_flight.wait(wait.transfers, wait.outstanding)
+        self._busy[wait.transfers] &= wait.outstanding > 0
         if not wait.transfers and not wait.outstanding:
             self._unfinished = None
 
-    def branch(self) -> None:
+    def branch(self, conditional: bool) -> _Found:
         """The job that runs before the next one is no longer the one that stands before it."""
+        for busy, name in zip(self._busy, ("KERNEL_WAIT", "DMA_WAIT")):
+            if busy:
+                yield "wait", f"the branch before it needs {name} 0"
+        if conditional and (self._before is None or self._before.output.shape != (1, 1, 1)):
+            yield "unproven", "the branch before it does not follow a job with a result of one element"
         self._before = self._unfinished = None
 
     def check(self, command: Job | Transfer) -> _Found:
         for violation in self._npu.violations(command):
             yield "unproven" if isinstance(violation, Unproven) else "rule", str(violation)
         accesses = Accesses(command, self._npu)
+        self._busy[isinstance(command, Transfer)] = True
         for wait in self._in_flight.start(accesses, isinstance(command, Transfer)):
             name, work = ("DMA_WAIT", "transfer") if wait.transfers else ("KERNEL_WAIT", "job")
             yield "wait", f"it shares bytes with a {work} that may be unfinished, so it needs {name} {wait.outstanding}"

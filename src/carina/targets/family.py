@@ -24,6 +24,10 @@ class Npu(ABC):
     def encode(self, commands: Sequence[Command]) -> tuple[bytes, tuple[int, ...]]:
         """The command stream with its stop, and the word counts that `Stream.words` describes."""
 
+    def encode_branch(self, target_byte: int, conditional: bool) -> bytes:
+        """A jump within a stream, if `capabilities.branches`. It is as long for any target."""
+        raise NotImplementedError
+
     @abstractmethod
     def decode(self, words: bytes) -> Stream: ...
 

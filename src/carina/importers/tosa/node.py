@@ -24,7 +24,11 @@ class Node(GraphBuilder):
         self.kind, self.inputs, self.attributes = operator.kind, operator.inputs, operator.attributes
         self.output = operator.outputs[0]
         self.shape = self.output.shape
-        self._values, self._arrays = values, arrays
+        self._operator, self._values, self._arrays = operator, values, arrays
+
+    def nested(self) -> "Node":
+        """For the nodes of a Graph that the operator calls."""
+        return Node(self._operator, self.origin, {}, self._arrays)
 
     @property
     def dtype(self) -> DType:

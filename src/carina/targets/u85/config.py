@@ -53,6 +53,7 @@ def capabilities_of(macs: int) -> Capabilities:
         wide_multiplier_bits=15,
         wide_bias_bits=48,
         native=True,
+        branches=True,
         most_chain_members=MOST_CHAIN_MEMBERS,
         most_chain_inputs=MOST_CHAIN_INPUTS,
         squash_table=squash_table,

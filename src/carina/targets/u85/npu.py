@@ -11,7 +11,7 @@ from carina.program.indexing import as_issued
 from carina.targets.accelerators import Accelerator
 from carina.targets.family import Npu
 from carina.targets.system import System
-from carina.targets.u85 import blocks, decoder, encoder, formats, rules, streams, timing
+from carina.targets.u85 import blocks, decoder, encoder, formats, registers, rules, streams, timing
 from carina.targets.u85.config import capabilities_of
 
 
@@ -33,6 +33,9 @@ class U85(Npu):
 
     def encode(self, commands: Sequence[Command]) -> tuple[bytes, tuple[int, ...]]:
         return encoder.encode(commands, self.macs)
+
+    def encode_branch(self, target_byte: int, conditional: bool) -> bytes:
+        return registers.BRANCH.write(target_byte, conditional)[1]
 
     def decode(self, words: bytes) -> Stream:
         return decoder.decode(words, self.macs)
