@@ -12,7 +12,10 @@ from carina.lowering.expansions import expand
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import BOOL, INT8, INT16, INT32, INT64, UINT8, value_range
 from carina.numerics.window import Axis, Window
+from carina.program.arithmetic import Operation
+from tests.support.imported import assert_imports_exactly
 from tests.support.lowered import Sketch, assert_lowers_exactly, refused_limits
+from tests.support.tflite_builder import Net
 
 
 def assert_expands_exactly(sketch, *arrays):
@@ -137,7 +140,7 @@ def test_matmul(sizes, dtype, zeros):
     assert_lowers_exactly(sketch.graph(y))
 
 
-@pytest.mark.parametrize("depth, shift", [(16, 31), (16, 36), (3, 12), (40, 24), (700, 38)])
+@pytest.mark.parametrize("depth, shift", [(16, 30), (400, 30), (16, 31), (16, 36), (3, 12), (40, 24), (700, 38)])
 def test_matmul_with_sums_past_32_bits(depth, shift):
     sketch = Sketch()
     a, b = sketch.input((2, 3, depth), INT16), sketch.input((2, depth, 9), INT16)
@@ -145,6 +148,14 @@ def test_matmul_with_sums_past_32_bits(depth, shift):
     assert_lowers_exactly(sketch.graph(y))
     for bits in range(1, 16):
         assert_expands_exactly(sketch, *(sketch.data(x.shape, INT16, (-(1 << bits), (1 << bits) - 1)) for x in (a, b)))
+
+
+def test_matmul_behind_a_16_bit_softmax_needs_no_digits():
+    net = Net(0)
+    result = net.matmul(net.softmax(net.input((2, 4, 300), "int16")), net.input((2, 300, 3), "int16"))
+    graph = assert_imports_exactly(net.build(result))
+    kernels = assert_lowers_exactly(graph)
+    assert not any(step.operation is Operation.SUB for step in kernels.steps if step.origin.kind == "BATCH_MATMUL")
 
 
 def taps(inputs, outputs, mode):

@@ -49,6 +49,7 @@ class MatMul(Op):
     a_zero: int
     b_zero: int
     stage: Stage
+    row_total: int | None = None  # A promise that the magnitudes in a row of `a` sum to no more, as after a softmax.
 
 
 class Fold(Enum):

@@ -147,7 +147,10 @@ def matrix_product(call: Call) -> Value:
         left, right = call.reshape(left, (1, -1, depth)), _matrices(call, b.value, (1,) * len(batch), flip_b)
     else:
         right = _matrices(call, b.value, batch, flip_b)
-    product = call.add(MatMul, (*left.shape[:2], columns), y.dtype, left, right, a.zero, b.zero, stage)
+    softmax = call.producer(0, "SOFTMAX") if a.dtype == INT16 and not (flip_a or a.zero) else None
+    # The shares sum to 2**15, but for the rounding of each and the reciprocal's error, which is far below a quarter.
+    total = (5 << 13) + depth if softmax and softmax.last() and a.scale == 2**-15 else None
+    product = call.add(MatMul, (*left.shape[:2], columns), y.dtype, left, right, a.zero, b.zero, stage, total)
     return call.reshape(product, (*batch, rows, columns))
 
 

@@ -42,7 +42,7 @@ def expand_matmul(op: MatMul, builder: GraphBuilder, lean: bool = False) -> Valu
         return builder.rescale(sums, op.result.dtype, op.stage)
     left, right = _Factor(a, op.a_zero), _Factor(builder.transpose(b, (0, 2, 1)), op.b_zero)
     # The operations grow with the rows of the left factor, so the transposed product may take fewer.
-    turned = a.shape[1] > 2 * b.shape[2]
+    turned = a.shape[1] > 2 * b.shape[2] and op.row_total is None
     left, right = (right, left) if turned else (left, right)
     rows = _product(op, builder, left._replace(value=builder.transpose(left.value, (1, 0, 2))), right, lean)
     return builder.transpose(rows, (1, 2, 0) if turned else (1, 0, 2))
@@ -65,7 +65,7 @@ def _product(op: MatMul, builder: GraphBuilder, a: _Factor, b: _Factor, lean: bo
     copies = 1 if lean else max(1, min(_PRODUCTS_AT_ONCE // b.value.size, math.isqrt(rows)))
     a = a._replace(value=builder.reshape(_in_order(builder, a.value, 1), a.value.shape)) if copies > 1 else a
     b = b._replace(value=_in_order(builder, b.value, copies))
-    if depth * a.largest * b.largest >= 1 << 31:
+    if (op.row_total or depth * a.largest) * b.largest >= 1 << 31:
         parts = pieces(builder, a.value, 0, max(1, _LEAN_SUMS * rows // op.result.size) if lean else rows)
         return builder.concat([_wide_product(op, builder, a._replace(value=part), b) for part in parts], 0)
     centred = b._replace(zero=0 if b.value.dtype.kind == "i" else 128)
@@ -116,7 +116,19 @@ def _wide_product(op: MatMul, builder: GraphBuilder, a: _Factor, b: _Factor) -> 
         digit, rest = _split(builder, rest, digit_bits)
         digits.append(digit)
     terms = [_sums(builder, _Factor(digit), b, INT32, Stage.of(INT32)) for digit in (*digits, rest)]
+    if (
+        len(terms) == 2
+        and not op.stage.zero
+        and _saturates_anyway((1 << 31) - (depth * b.largest << digit_bits - 1), scale)
+    ):
+        high = builder.binary(_MUL, terms[1], 1 << digit_bits, INT32)
+        return builder.rescale(builder.binary(_ADD, high, terms[0], INT32), op.result.dtype, op.stage)
     return _scaled(builder, terms, digit_bits, scale, op.stage, op.result.dtype)
+
+
+def _saturates_anyway(least: int, scale: Scale) -> bool:
+    """Whether sums of this magnitude or more give the same result, so that they may saturate on the way."""
+    return least * scale.multiplier >> scale.shift > 1 << 15
 
 
 def _split(builder: GraphBuilder, x: Value, bits: int) -> tuple[Value, Value]:
