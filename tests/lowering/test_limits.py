@@ -26,6 +26,11 @@ def rescaled(dtype, scale, result=INT8):
     return net.graph(net.rescale(net.input((64,), dtype), result, Stage.of(result, scale)))
 
 
+def multiplied(dtype):
+    net = Sketch()
+    return net.graph(net.binary(BinaryKind.MUL, net.input((64,), dtype), net.input((64,), dtype), INT64))
+
+
 def batched(count):
     net = Sketch()
     return net.graph(net.pool(net.input((count, 2, 2, 1)), Fold.MAX, Window(Axis(3, 1, 1, 1, 1))))
@@ -47,6 +52,12 @@ def summed(size):
             "accumulator",
             lambda: dense([255] * 257, 0, INT16, INT64, Stage.of(INT64)),
             lambda: dense([255] * 258, 0, INT16, INT64, Stage.of(INT64)),
+        ),
+        ("accumulator", lambda: multiplied(INT16), lambda: multiplied(INT32)),
+        (
+            "accumulator",
+            lambda: rescaled(INT32, Scale(3, 2, Rounding.NATURAL), INT64),
+            lambda: rescaled(INT32, Scale(5, 2, Rounding.NATURAL), INT64),
         ),
         (
             "scale",

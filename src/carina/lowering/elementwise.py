@@ -59,7 +59,10 @@ def lower_binary(op: Binary, builder: KernelBuilder) -> Strided | Value | None:
     if arithmetic is None or not (
         any_scale or _has_scale(arithmetic, source, dtype, op.kind not in _EXTREMES + _SHIFTS)
     ):
-        return _with_folded_multiplier(op, graph) or through_int32(op, graph)
+        # Sums and products of 32-bit or scaled operands are taken to fit 32 bits, unless the result is wider.
+        is_checked = dtype == INT64 or (unscaled and source != INT32)
+        largest = largest if op.kind in (*_SUMS, BinaryKind.MUL, BinaryKind.SHIFT_LEFT) else max(a, b) - 1
+        return _with_folded_multiplier(op, graph) or through_int32(op, graph, largest if is_checked else 0)
     if op.kind is BinaryKind.SHIFT_LEFT and dtype != INT32:
         return _then_stored(op, graph)
     arithmetic = arithmetic._replace(input_zero=op.a_zero, input2_zero=op.b_zero)
@@ -82,7 +85,7 @@ def lower_unary(op: Unary, builder: KernelBuilder) -> Strided | Value | None:
         op.stage, dtype, magnitude(x.dtype, op.input_zero), op.input_zero, builder.capabilities.multiplier_bits
     )
     if arithmetic is None or not _has_scale(arithmetic, x.dtype, dtype, not counts):
-        return through_int32(op, graph)
+        return through_int32(op, graph, magnitude(x.dtype, op.input_zero) if dtype == INT64 and not counts else 0)
     if counts and dtype != INT32:
         return _then_stored(op, graph)
     return emit_unary(builder, Operation.CLZ if counts else Operation.ABS, x, dtype, arithmetic)

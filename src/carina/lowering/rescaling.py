@@ -44,7 +44,7 @@ def lower_rescale(op: Rescale, builder: KernelBuilder) -> Strided | Value:
         return graph.rescale(widened(graph, x, zero), dtype, stage)
     if x.dtype == INT32:
         if storing(stage, dtype) is None:
-            return _stored(graph, x, dtype, stage) if unscaled else through_int32(op, graph)
+            return _stored(graph, x, dtype, stage) if unscaled else through_int32(op, graph, INT32_RANGE[1])
         return _by_channel(graph, x, dtype, stage) if scale is None else _multiplied(graph, x, dtype, stage, scale)
     largest = magnitude(x.dtype, zero)
     if scale is None:

@@ -105,8 +105,8 @@ def through_int32(op: Any, graph: GraphBuilder, largest: int = 0) -> Value:
     if storing(stage, dtype) is None:
         if dtype != INT64:
             check_type(dtype)
-        elif largest >> 31 and stage.is_unscaled:
-            raise limits.ACCUMULATOR.refusal(f"its sum can reach {largest:,}")
+        elif (reach := _reach(stage, largest)) >> 31:
+            raise limits.ACCUMULATOR.refusal(f"its result can reach {reach:,}")
         first = Stage(stage.multipliers, stage.shifts, stage.rounding, 0, *INT32_RANGE)
         rest = Stage.of(dtype, zero=stage.zero, clamp=(stage.low, stage.high))
     elif largest >> 31 and not _saturates_from_32_bits(stage):
@@ -116,6 +116,13 @@ def through_int32(op: Any, graph: GraphBuilder, largest: int = 0) -> Value:
     wide = Value(op.result.shape, INT32)
     graph.nodes.append(replace(op, result=wide, stage=first))
     return graph.rescale(wide, dtype, rest)
+
+
+def _reach(stage: Stage, largest: int) -> int:
+    """Bounds the magnitude of the stage's result, for values of magnitude up to `largest`."""
+    scales = zip(stage.multipliers.tolist(), stage.shifts.tolist())
+    scaled: int = max(-(-largest * abs(multiplier) >> shift) for multiplier, shift in scales)
+    return min(scaled + abs(stage.zero), max(-1 - stage.low, stage.high))
 
 
 def _saturates_from_32_bits(stage: Stage) -> bool:
