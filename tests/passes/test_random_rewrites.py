@@ -72,7 +72,9 @@ class Tangle(Sketch):
         return self.conv(unsigned, 4, self.window(x), dtype=INT8)
 
     def grow_lookup(self, x):
-        return self.lookup(x, self.pick([self.data(256), np.arange(-128, 128).clip(-20, 90).astype(INT8)]))
+        return self.lookup(
+            x, self.pick([self.data(256), np.sort(self.data(256)), np.arange(-128, 128).clip(-20, 90).astype(INT8)])
+        )
 
     def grow_rescale(self, x):
         clamp = Stage.of(INT8, zero=self.pick([0, 9]), clamp=self.pick([(-128, 127), (-5, 100), (120, 127)]))
@@ -124,6 +126,12 @@ class Tangle(Sketch):
         halves = self.transpose(planes, (1, 0, 2))
         chosen = self.pick([halves, self.take(halves, 0, np.array([1])), self.slice(halves, 0, 0, 1)])
         return self.transpose(self.reshape(chosen, (1, -1, *x.shape[1:3])), (0, 2, 3, 1))
+
+    def grow_in_planes(self, x):
+        planes, other = (self.transpose(each, (0, 3, 1, 2)) for each in (x, self.pick([x, self.grow_lookup(x)])))
+        self.values.append(other)
+        step = self.pick([self.grow_binary, self.grow_concat, self.grow_pad, self.grow_prelu, self.grow_rescale])
+        return self.transpose(step(planes), (0, 2, 3, 1))
 
     def grow_transpose(self, x):
         return self.transpose(x, [0, *self.random.permutation([1, 2, 3]).tolist()])

@@ -250,3 +250,20 @@ def test_a_resize_that_mixes_nothing_goes(high_weight, expected):
     taps = ops.Taps(low, (low + 1).clip(max=7), np.full(8, 4 - high_weight), np.full(8, high_weight))
     y = sketch.add(ops.Interpolate, x.shape, INT8, x, taps, taps, Stage.of(INT8, Scale(1, 4, Rounding.AWAY)))
     assert kinds(optimised(sketch, y)) == expected
+
+
+@pytest.mark.parametrize("axes, transposes", [((0, 3, 1, 2), 0), ((0, 3, 2, 1), 3)])
+def test_transposes_around_a_layer_in_nchw_cancel(axes, transposes):
+    sketch, x = image()
+    a, b = sketch.transpose(x, (0, 3, 1, 2)), sketch.transpose(sketch.conv(x, 8), axes)
+    both = sketch.concat([sketch.binary(BinaryKind.ADD, a, b, INT8), a], 1)
+    padded = sketch.add(ops.Pad, (1, 16, 10, 10), INT8, both, (0, 0, 1, 1), 3)
+    found = kinds(optimised(sketch, sketch.conv(sketch.transpose(padded, (0, 2, 3, 1)), 4, VALID)))
+    assert (found.count("Transpose"), found.count("Pad")) == (transposes, 0)
+
+
+@pytest.mark.parametrize("order, expected", [(np.sort, ["Pool", "Lookup"]), (np.array, ["Lookup", "Pool"])])
+def test_a_rising_table_follows_a_max_pool(order, expected):
+    sketch, x = image()
+    y = sketch.pool(sketch.lookup(x, order(sketch.data(256))), Fold.MAX, Window(Axis(2, 2), Axis(2, 2)))
+    assert kinds(optimised(sketch, y)) == expected

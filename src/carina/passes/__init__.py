@@ -13,13 +13,18 @@ from carina.passes.shuffles import absorb_shuffles
 from carina.targets.family import Npu
 
 _MOVE: Final = (movement.drop_idle_move, movement.untangle)
-_FUNCTION: Final = (pointwise.merge_functions, pointwise.hoist_function, resizing.hoist_above_repeats)
+_FUNCTION: Final = (
+    pointwise.merge_functions,
+    pointwise.hoist_function,
+    movement.sink_transposes,
+    resizing.hoist_above_repeats,
+)
 _RULES: Final[Rules] = {
     ops.Reshape: (movement.untangle, movement.drop_idle_move),
     ops.Transpose: _MOVE,
     ops.Take: _MOVE,
     ops.Slice: (*_MOVE, movement.slice_parts, movement.hoist_slice),
-    ops.Concat: (movement.drop_idle_move, movement.flatten_concat),
+    ops.Concat: (movement.drop_idle_move, movement.flatten_concat, movement.sink_transposes),
     ops.Pad: (movement.drop_idle_move,),
     ops.Conv: (
         padding.fold_into_conv,
@@ -27,7 +32,7 @@ _RULES: Final[Rules] = {
         pointwise.absorb_offset,
         resizing.hoist_above_repeats,
     ),
-    ops.Pool: (padding.fold_into_pool,),
+    ops.Pool: (padding.fold_into_pool, pointwise.sink_below_maximum),
     **dict.fromkeys(pointwise.POINTWISE, _FUNCTION),
     ops.Interpolate: (resizing.without_mixing,),
     ops.Binary: (*_FUNCTION, padding.split_at_padding),

@@ -66,6 +66,23 @@ def untangle(op: Op, editor: Editor) -> Value | None:
     return found
 
 
+def sink_transposes(op: Op, editor: Editor) -> Value | None:
+    """Works on tensors as they were before a transpose, so that the transposes around a layer meet and cancel."""
+    moves = [editor.producer(x) for x in op.inputs]
+    axes = next((move.axes for move in moves if isinstance(move, Transpose) and move.result.size > 1), None)
+    stages = [getattr(op, name, None) for name in ("stage", "positive", "negative")]
+    if axes is None or any(stage and len(stage.shifts) > 1 for stage in stages):
+        return None
+    for x, move in zip(op.inputs, moves):
+        is_free = x.data is not None or x.size == max(x.shape)
+        if not is_free and not (isinstance(move, Transpose) and move.axes == axes):
+            return None
+    back = np.argsort(axes).tolist()
+    inner = op.with_inputs(*[editor.transpose(x, back) for x in op.inputs])
+    changes = {"axis": axes[op.axis]} if isinstance(op, Concat) else {}
+    return editor.transpose(editor.redo(inner, tuple(op.result.shape[axis] for axis in back), **changes), axes)
+
+
 def take_channels(builder: GraphBuilder, x: Value, channels: Array) -> Value:
     if (np.diff(channels) == 1).all():
         return builder.slice(x, -1, int(channels[0]), len(channels))

@@ -7,7 +7,7 @@ import numpy as np
 
 from carina.graph.build import constant
 from carina.graph.ir import Value
-from carina.graph.ops import Binary, Conv, Fold, Pad, Pool, Reshape
+from carina.graph.ops import Binary, Conv, Fold, Pad, Pool, Reshape, Transpose
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT64, value_range
 from carina.numerics.window import Window
@@ -83,12 +83,17 @@ def split_at_padding(op: Binary, editor: Editor) -> Value | None:
 
 
 def _pad_before(op: Conv | Pool, editor: Editor) -> Pad | None:
-    """The padding of the input, also where it was done before a one-dimensional signal became an image."""
+    """The padding of the input, also where it was done in NCHW, or before a 1-D signal became an image."""
     found = editor.producer(op.input)
-    if not isinstance(found, Reshape):
+    if not isinstance(found, Reshape | Transpose):
         return found if isinstance(found, Pad) else None
     pad = editor.producer(found.input)
-    if not isinstance(pad, Pad) or not pad.input.size or not (axes := matching_axes(op.input.shape, pad.result.shape)):
+    if not isinstance(pad, Pad) or not pad.input.size:
+        return None
+    if isinstance(found, Transpose):
+        before = tuple(pad.before[axis] for axis in found.axes)
+        return Pad(op.input, pad.origin, editor.transpose(pad.input, found.axes), before, pad.value)
+    if not (axes := matching_axes(op.input.shape, pad.result.shape)):
         return None
     x = editor.reshape(pad.input, [1 if axis is None else pad.input.shape[axis] for axis in axes])
     return Pad(op.input, pad.origin, x, tuple(0 if axis is None else pad.before[axis] for axis in axes), pad.value)

@@ -12,6 +12,7 @@ from carina.graph.ops import (
     BinaryKind,
     Concat,
     Conv,
+    Fold,
     Lookup,
     MatMul,
     Pool,
@@ -26,6 +27,7 @@ from carina.graph.ops import (
 )
 from carina.numerics.elementwise import all_values, lookup
 from carina.numerics.fitting import fit_line
+from carina.numerics.fixed_point import apply_stage
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT8, INT64, UINT8, Array, value_range
 from carina.passes.editor import Editor
@@ -193,3 +195,15 @@ def absorb_offset(op: Conv, editor: Editor) -> Value | None:
     if stage.low <= low + offset and high + offset <= stage.high and least <= zero <= greatest:
         return editor.redo(op, input=x, input_zero=zero)
     return None
+
+
+def sink_below_maximum(op: Pool, editor: Editor) -> Value | None:
+    """A rising function can follow a max pool, where there are fewer elements: a table slows what it is part of."""
+    function = editor.private(op.input, Lookup)
+    if op.fold is not Fold.MAX or function is None or op.result.size >= op.input.size:
+        return None
+    x, table = function.input, function.table
+    if x.dtype != op.result.dtype or x.dtype.itemsize > 1 or len(op.stage.shifts) > 1 or (table[1:] < table[:-1]).any():
+        return None
+    greatest = editor.redo(op, input=x, input_zero=0, stage=Stage.of(x.dtype))
+    return editor.lookup(greatest, apply_stage(table, op.stage, x.dtype, op.input_zero))
