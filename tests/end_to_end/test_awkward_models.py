@@ -123,3 +123,11 @@ def test_a_float_lstm_stays_on_the_cpu():
     y = net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, fusedActivationFunction="TANH")
     compiled = Case(net.build(net.dense(net.quantize(y, "int8", scale=1 / 128), 5))).check()
     assert cpu_operators(compiled) == ["UNIDIRECTIONAL_SEQUENCE_LSTM", "QUANTIZE"]
+
+
+def test_a_resize_waits_for_the_neighbour_of_its_first_row():
+    net = Net()
+    x, other = net.input((1, 9, 2, 32)), net.input((1, 27, 6, 39))
+    y = net.resize("RESIZE_BILINEAR", net.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), (22, 12), halfPixelCenters=True)
+    case = Case(net.build(net.conv(y, 32, 1, groups=8), net.unary("ABS", other)))
+    assert cpu_operators(case.check("ethos-u85-512", "Sram_Only", optimise="Size")) == []

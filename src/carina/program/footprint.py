@@ -448,10 +448,10 @@ def _reach(axis: Axis, halve: cython.int, low: cython.p_longlong, high: cython.p
 def _resized_reach(
     ratio: Ratio, inputs: cython.longlong, low: cython.p_longlong, high: cython.p_longlong
 ) -> cython.void:
-    """The same for a resize, which may fetch as far as the position of the next output."""
+    """The same for a resize, which may fetch a neighbour of no weight, and as far as the next output's position."""
     numerator: cython.longlong = max(1, ratio.numerator)
     denominator: cython.longlong = ratio.denominator
     offset: cython.longlong = ratio.offset
     low[0] = min(inputs - 1, max(0, low[0] * denominator + offset) // numerator)
-    last: cython.longlong = max(0, (high[0] - 1) * denominator + offset + numerator) // numerator
+    last: cython.longlong = max(0, (high[0] - 1) * denominator + offset) // numerator + 1
     high[0] = max(last, high[0] * denominator // numerator) + 1
