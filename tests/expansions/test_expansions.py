@@ -196,6 +196,21 @@ def test_prelu(dtype, slopes, channels):
     assert_lowers_exactly(sketch.graph(y))
 
 
+@pytest.mark.parametrize("spacing, copies", [(3, 1), (15, 2)])
+def test_prelu_is_one_convolution_of_rectified_copies(spacing, copies):
+    sketch, shape = Sketch(), (1, 16, 16, 16)
+    alpha = constant((spacing * np.arange(-8, 8, dtype=INT8)).reshape(1, 1, 1, 16))
+    positive, negative = (
+        Stage.of(INT8, Scale(*scale, Rounding.DOUBLE), -20) for scale in ((1234567891, 31), (1111122223, 37))
+    )
+    x = sketch.lookup(sketch.input(shape), sketch.data(256))
+    y = sketch.add(ops.Prelu, shape, INT8, x, alpha, 7, 0, positive, negative)
+    _, *steps = assert_lowers_exactly(sketch.graph(y)).steps
+    assert (len(steps), steps[-1].operation) == (copies + 1, Operation.CONV)
+    every_input = np.arange(-128, 128, dtype=INT8).repeat(16).reshape(shape)
+    assert_expands_exactly(sketch, every_input, alpha.data)
+
+
 @pytest.mark.parametrize("dtype", [BOOL, INT8, UINT8, INT16, INT32])
 @pytest.mark.parametrize("kind", ["EQUAL", "GREATER", "GREATER_EQUAL", "AND", "OR", "XOR"])
 def test_comparisons_and_bits(dtype, kind):
@@ -245,3 +260,24 @@ def test_16_bit_lookup_that_varies_over_too_many_inputs_is_refused():
     sketch = Sketch()
     y = sketch.lookup(sketch.input((4,), INT16), NOISE[ALL_INT16.clip(-100, 412)].astype(INT16))
     assert refused_limits(sketch.graph(y)) == ["table-shape"]
+
+
+@pytest.mark.parametrize("count, refused", [(65536, []), (65537, ["sum-range"])])
+def test_a_16_bit_sum_must_fit_in_32_bits(count, refused):
+    sketch = Sketch()
+    y = sketch.reduce(Fold.SUM, sketch.input((count, 2), INT16), [0], INT16, sketch.stage(INT16, 0.001))
+    assert refused_limits(sketch.graph(y)) == refused
+
+
+@pytest.mark.parametrize("multiplier, refused", [(65535, []), (65536, ["wide-product"])])
+def test_a_16_bit_matrix_product_needs_a_short_multiplier(multiplier, refused):
+    sketch = Sketch()
+    a, b = sketch.input((1, 2, 8), INT16), sketch.input((1, 8, 2), INT16)
+    y = sketch.add(ops.MatMul, (1, 2, 2), INT16, a, b, 0, 0, Stage.of(INT16, Scale(multiplier, 33, Rounding.NATURAL)))
+    assert refused_limits(sketch.graph(y)) == refused
+
+
+def test_division_has_no_form():
+    sketch = Sketch()
+    y = sketch.binary(BinaryKind.DIVIDE, sketch.input((4,), INT32), sketch.input((4,), INT32), INT32)
+    assert refused_limits(sketch.graph(y))

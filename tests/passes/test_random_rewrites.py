@@ -154,7 +154,7 @@ class Tangle(Sketch):
 
 def check(seed):
     for graph in Tangle(seed).grown(), random_graph(seed):
-        found = assert_optimises_exactly(graph, lean=seed % 3 == 0)
+        found = assert_optimises_exactly(graph)
         if seed % 4 == 0 and refused_limits(found):
             assert refused_limits(graph)
 

@@ -14,12 +14,11 @@ from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT8, UINT8
 from carina.numerics.window import Axis, Window
 from carina.passes import optimise
-from tests.support.lowered import Sketch, target_named
+from tests.support.lowered import Sketch
 from tests.support.rewritten import assert_optimises_exactly, kinds, work
 
 SAME = Window(*[Axis(3, 1, 1, 1, 1)] * 2)
 VALID = Window(Axis(3), Axis(3))
-NPU = target_named("ethos-u55-128").npu
 
 
 def image(shape=(1, 8, 8, 8), dtype=INT8):
@@ -68,7 +67,7 @@ def test_values_that_the_cpu_and_states_use_survive():
     hosted = Value(x.shape, INT8, tensor=5)
     sketch.nodes.append(Foreign((same,), (hosted,), sketch.origin, Limit("", "", "").refusal("")))
     after = sketch.rescale(before, INT8)
-    found = optimise(sketch.graph(hosted, states=[State(before, after, 0)]), NPU)
+    found = optimise(sketch.graph(hosted, states=[State(before, after, 0)]))
     assert [node.results[0] for node in found.nodes] == [same, hosted, after]
 
 

@@ -7,12 +7,11 @@ from carina.graph.ops import Reshape
 from carina.graph.verify import verify_graph
 from carina.passes import optimise
 from carina.runtime.samples import sample_inputs
-from tests.support.lowered import target_named
 
 
-def assert_optimises_exactly(graph, lean=False):
+def assert_optimises_exactly(graph):
     """Returns the optimised Graph."""
-    found = optimise(graph, target_named("ethos-u55-128").npu, lean)
+    found = optimise(graph)
     verify_graph(found, "optimise")
     assert (found.inputs, found.outputs, found.states) == (graph.inputs, graph.outputs, graph.states)
     shared = {value for node in found.nodes for value in node.results}

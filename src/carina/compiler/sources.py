@@ -93,7 +93,7 @@ def lower_tosa(data: bytes, target: Target, options: Options) -> Source:
 
 
 def _attempt(graph: Graph, target: Target, lean: bool) -> Lowered | Refused:
-    rewritten = optimise(graph, target.npu, lean)
+    rewritten = optimise(graph)
     kernels = lower(rewritten, target, lean)
     return kernels if isinstance(kernels, Refused) else Lowered(graph, rewritten, kernels)
 

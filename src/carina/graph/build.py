@@ -56,17 +56,17 @@ class GraphBuilder:
         if (start, count, step) == (0, x.shape[axis], 1):
             return x
         rank = len(x.shape)
-        starts, steps = _with((0,) * rank, axis, start), _with((1,) * rank, axis, step)
-        return self.add(Slice, _with(x.shape, axis, count), x.dtype, x, starts, steps)
+        starts, steps = with_size((0,) * rank, axis, start), with_size((1,) * rank, axis, step)
+        return self.add(Slice, with_size(x.shape, axis, count), x.dtype, x, starts, steps)
 
     def take(self, x: Value, axis: int, indices: Array) -> Value:
-        return self.add(Take, _with(x.shape, axis, len(indices)), x.dtype, x, axis % len(x.shape), indices)
+        return self.add(Take, with_size(x.shape, axis, len(indices)), x.dtype, x, axis % len(x.shape), indices)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         first = parts[0]
         if len(parts) == 1:
             return first
-        shape = _with(first.shape, axis, sum(part.shape[axis] for part in parts))
+        shape = with_size(first.shape, axis, sum(part.shape[axis] for part in parts))
         return self.add(Concat, shape, first.dtype, tuple(parts), axis % len(shape))
 
     def rescale(self, x: Value, dtype: DType, stage: Stage | None = None, zero: int = 0) -> Value:
@@ -103,7 +103,7 @@ class GraphBuilder:
         return self.add(Binary, shape, dtype, kind, first, second, stage or Stage.of(dtype), *zeros)
 
 
-def _with(sizes: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+def with_size(sizes: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
     changed = list(sizes)
     changed[axis] = size
     return tuple(changed)

@@ -10,7 +10,6 @@ from carina.passes.editor import Rules, rewrite, with_live_nodes
 from carina.passes.pruning import prune_channels
 from carina.passes.rescales import fuse_rescales
 from carina.passes.shuffles import absorb_shuffles
-from carina.targets.family import Npu
 
 _MOVE: Final = (movement.drop_idle_move, movement.untangle)
 _FUNCTION: Final = (
@@ -40,8 +39,8 @@ _RULES: Final[Rules] = {
 }
 
 
-def optimise(graph: Graph, npu: Npu, lean: bool = False) -> Graph:
-    """Keeps every Value that a Foreign operation, an output or a state uses. With `lean`, memory comes before speed."""
+def optimise(graph: Graph) -> Graph:
+    """Keeps every Value that a Foreign operation, an output or a state uses."""
     graph = fuse_rescales(graph)
     graph = rewrite(with_live_nodes(graph, graph.nodes), _RULES)
     return absorb_shuffles(prune_channels(crop(graph)))

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from carina.graph.build import GraphBuilder
+from carina.graph.build import GraphBuilder, with_size
 from carina.graph.ir import Op, Value
 from carina.graph.ops import Concat, Conv, Reshape, Slice, Take, Transpose
 from carina.numerics.types import Array
@@ -110,7 +110,7 @@ def slice_parts(op: Slice, editor: Editor) -> Value | None:
     for part in joined.parts:
         first, last = max(start, 0), min(stop, part.shape[axis])
         if first < last:
-            shape, starts = _with(op.result.shape, axis, last - first), _with(op.starts, axis, first)
+            shape, starts = with_size(op.result.shape, axis, last - first), with_size(op.starts, axis, first)
             pieces.append(editor.redo(op, shape, input=part, starts=starts))
         start, stop = start - part.shape[axis], stop - part.shape[axis]
     if len(pieces) > 1 and editor.uses[x] > 1:
@@ -153,7 +153,3 @@ def flatten_concat(op: Concat, editor: Editor) -> Value | None:
         inner = editor.private(part, Concat)
         parts += inner.parts if inner and inner.axis == op.axis else [part]
     return editor.concat(parts, op.axis) if len(op.parts) < len(parts) <= _MOST_PIECES else None
-
-
-def _with(sizes: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
-    return (*sizes[:axis], size, *sizes[axis + 1 :])

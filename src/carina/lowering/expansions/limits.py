@@ -16,7 +16,7 @@ SUM_RANGE: Final = Limit(
 )
 AVERAGE_SIZE: Final = Limit(
     "average-size",
-    "a 31-bit multiplier must divide every possible sum exactly, as it does for up to 4,096 values",
+    "an average that the NPU cannot pool at once needs a 31-bit multiplier that divides every possible sum exactly",
     "average in two steps",
 )
 WIDE_PRODUCT: Final = Limit(
