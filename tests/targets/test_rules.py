@@ -34,6 +34,10 @@ def moved(command, role, **changes):
     return command._replace(**{role: getattr(command, role)._replace(**changes)})
 
 
+def channel_sum(zero):
+    return job("REDUCE_SUM", shape=(4, 6, 1), input_zero=zero)
+
+
 def chain(members):
     return job()._replace(followers=(Follower(Operation.ABS, INT8, Arithmetic(-128, 127)),) * (members - 1))
 
@@ -74,6 +78,7 @@ BROKEN = [
     (U85, job(fields={"move": Move(reverse=0)}), job("ABS", fields={"move": Move(reverse=0)}), "cannot move"),
 ]
 UNPROVEN = [
+    *[(name, channel_sum(0), channel_sum(1), "channel sum has a zero point") for name in (U55, U85)],
     (U55, job("CONV", window=rows(64)), job("CONV", window=rows(65)), "over 64 high"),
     (U55, job("CONV", window=rows(2, 1, 1, 1)), job("CONV", window=rows(2, 1, 1, 2)), "wholly in the padding"),
     (U55, job("CONV", window=rows(2, 1, 2)), job("MAX_POOL", window=rows(2, 1, 2)), "dilated"),

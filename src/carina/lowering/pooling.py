@@ -15,7 +15,7 @@ from carina.lowering.stages import check_type, holds, magnitude, scaling, throug
 from carina.lowering.strided import memory_order, reshaped, sliced
 from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT64
-from carina.numerics.window import Window
+from carina.numerics.window import POINT, Window
 from carina.program.arithmetic import Operation
 
 _OPERATIONS = {
@@ -125,6 +125,10 @@ def lower_reduce(op: Reduce, builder: KernelBuilder) -> Strided | Value | None:
     check_type(x.dtype)
     if not holds(x.dtype, zero):
         return graph.reduce(Fold.SUM, widened(graph, x, zero), op.axes, dtype, op.stage)
+    if zero:  # Vela goes out of its way never to give a channel sum a zero point, so the hardware may ignore one.
+        image = graph.reshape(x, (1, -1, x.shape[first - 1] if first else 1, count))
+        ones, bias = np.ones((1, 1, 1, count), INT16), np.zeros(1, INT64)
+        return graph.add(Conv, (*image.shape[:3], 1), dtype, image, zero, ones, bias, POINT, 1, op.stage)
     # A sum of 32-bit values is taken not to overflow.
     largest = (1 << 31) - 1 if x.dtype.itemsize == 4 else magnitude(x.dtype, zero) * count
     if largest > 1 << 31:

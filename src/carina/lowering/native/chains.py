@@ -18,6 +18,7 @@ _COPIES: Final = Operation.SUM_POOL, Operation.MAX_POOL
 _KERNEL_BYTES: Final = 70  # Of commands.
 _MEMBER_BYTES: Final = 200  # A member of a chain takes this many more, as it must set most registers again.
 _FLASH_WORTH: Final = 0.7  # A hundredth of the flash, in hundredths of the cycles.
+_CLEAR_GAIN: Final = 200  # Cycles that are worth those bytes in any model.
 
 
 def chained(
@@ -27,7 +28,7 @@ def chained(
     kernels = [step for step in steps if isinstance(step, Kernel)]
     reads = Counter(view.buffer for kernel in kernels for view in kernel.inputs)
     writes = Counter(kernel.output.buffer for kernel in kernels)
-    least_gain = _MEMBER_BYTES * _FLASH_WORTH * _cycles_per_byte(kernels, builder)
+    least_gain = min(_MEMBER_BYTES * _FLASH_WORTH * _cycles_per_byte(kernels, builder), _CLEAR_GAIN)
     cycles = builder.estimator.cycles
     found: dict[int, Kernel | HostCall] = {}
     written_at: dict[Buffer, int] = {}

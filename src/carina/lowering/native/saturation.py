@@ -19,6 +19,7 @@ from carina.numerics.types import INT8, INT32, INT64
 _LEAST, _GREATEST = INT32_RANGE
 _COARSE_SHIFT: Final = 25  # What is left of twice the 32-bit range fits in 8 bits,
 _WRAPPED_STEPS: Final = 32  # and a result that has wrapped is off by about twice this.
+_MOST_SHIFT: Final = 62
 
 
 def saturated(op: Op, builder: KernelBuilder) -> Value | None:
@@ -112,9 +113,9 @@ def _checked(op: Op, stage: Stage, builder: KernelBuilder) -> Value:
     graph = builder.graph
     wrapped = _again(graph, op, INT32, stage)
     builder.wrapping.add(wrapped)
-    coarse = _again(
-        graph, op, INT8, Stage(stage.multipliers, stage.shifts + _COARSE_SHIFT, Rounding.NATURAL, 0, -128, 127)
-    )
+    excess = np.maximum(stage.shifts + _COARSE_SHIFT - _MOST_SHIFT, 0)
+    rough = Stage(stage.multipliers >> excess, stage.shifts + _COARSE_SHIFT - excess, Rounding.NATURAL, 0, -128, 127)
+    coarse = _again(graph, op, INT8, rough)
     gaps = graph.binary(BinaryKind.SUB, coarse, graph.rescale(wrapped, INT8, shifted(_COARSE_SHIFT, INT8)), INT8)
     steps = np.arange(-128, 128)
     floor = graph.lookup(gaps, np.where(steps > _WRAPPED_STEPS, _GREATEST, _LEAST).astype(INT32))

@@ -128,6 +128,8 @@ def _type_faults(operation: Operation, arithmetic: Arithmetic, source: DType, ou
             yield Unproven("8-bit input has 40-bit accumulators")
     if wide_input and (arithmetic.input_zero or arithmetic.input2_zero):
         yield "32-bit input has a zero point"
+    if operation is Operation.REDUCE_SUM and arithmetic.input_zero:
+        yield Unproven("the input of a channel sum has a zero point")
     if source.itemsize == 2 and arithmetic.input_zero and operation in WEIGHTED:
         yield Unproven("the 16-bit input of a convolution has a zero point")
     if is_outside(arithmetic.input_zero, source) or is_outside(arithmetic.input2_zero, source):

@@ -223,6 +223,8 @@ def _type_faults(operation: Operation, arithmetic: Arithmetic, source: DType, ou
         yield Unproven(f"{operation.name} reads {source}")
     if operation is Operation.REDUCE_SUM and wide:
         yield "a channel sum needs 32-bit accumulators"
+    if operation is Operation.REDUCE_SUM and arithmetic.input_zero:
+        yield Unproven("the input of a channel sum has a zero point")
     if operation is Operation.ARGMAX and (output.itemsize < 4 or arithmetic.rounding is not Rounding.FLOOR):
         yield Unproven("an argmax has a narrow output, or does not round down")
     for zero in (arithmetic.input_zero, arithmetic.input2_zero):
