@@ -34,6 +34,7 @@ REFUSED = {
     "float-interpolation": lambda n: n.resize("RESIZE_BILINEAR", n.input((1, 1, 4, 3), "uint8"), (3, 8)),
     "edge-read": lambda n: n.resize("RESIZE_BILINEAR", n.input((1, 1, 1, 1)), (1, 2000)),
     "unique-indices": lambda n: n.emit("SCATTER_ND", [[[1], [1]], x := n.input((2,)), [3]], [n.like(x, (3,))])[0],
+    "lstm-steps": lambda n: n.lstm(n.input((1, 10**6, 3)), 4),
     "lstm-form": lambda n: n.lstm(n.input((1, 2, 3), "int16"), 4, peephole=True),
 }
 MALFORMED = {

@@ -171,9 +171,10 @@ def _weights(
     call.require_type(w, *((UINT8,) if x.dtype == UINT8 else (INT8, x.dtype)))
     key = (call.operator.inputs[1], call.operator.kind)
     if (weights := call.scope.weights.get(key)) is None:
-        weights = call.scope.weights[key] = arrange(call.data(1)).astype(INT16, order="C")
+        weights = arrange(call.data(1)).astype(INT16, order="C")
         if uses_zero and w.zero:
             weights -= with_one_scale(w).zero
+        call.scope.weights[key] = weights
     return weights
 
 
