@@ -25,8 +25,9 @@ def test_many_damaged_files(kind):
     assert 0 < accepted < count or kind in ("stream", "weights")
 
 
-def test_a_product_of_the_wrong_type_never_reaches_a_kernel_that_would_overrun_it():
+@pytest.mark.parametrize(("kind", "types"), [("BATCH_MATMUL", ["int8", "int8"]), ("SOFTMAX", ["int16"])])
+def test_a_result_of_the_wrong_type_never_reaches_a_kernel_that_would_overrun_it(kind, types):
     net = Net()
-    data = net.build(net.op("BATCH_MATMUL", [net.input((1, 35, 2)), net.input((1, 2, 15))], (1, 35, 15), "bool"))
-    with pytest.raises(carina.CarinaError, match="cannot turn int8 into bool"):
+    data = net.build(net.op(kind, [net.input((1, 15, 15), each) for each in types], dtype="uint8"))
+    with pytest.raises(carina.CarinaError, match=f"cannot turn {types[0]} into uint8"):
         carina.Interpreter(data)

@@ -173,7 +173,8 @@ def _tensor(table: Table) -> Tensor:
     if table.scalar(5, "<?") or min(shape, default=0) < 0:
         raise Unsupported(f"{subject} has a dynamic shape", help="export the model with fixed sizes, the batch too")
     limits.check_limit(subject, len(shape), "dimensions", limits.MOST_DIMENSIONS)
-    limits.check_limit(subject, math.prod(shape) * DTYPES.get(kind, INT8).itemsize, "bytes", limits.MOST_TENSOR_BYTES)
+    size_bytes = math.prod(filter(None, shape)) * DTYPES.get(kind, INT8).itemsize  # An empty one needs sane sizes too.
+    limits.check_limit(subject, size_bytes, "bytes", limits.MOST_TENSOR_BYTES)
     stored = table.blob(3)
     if (offset := table.scalar(7, "<Q")) > 1:  # Large files keep their data after the flatbuffer.
         stored = memoryview(table.data)[offset : offset + table.scalar(8, "<Q")]

@@ -20,8 +20,9 @@ _KEEP_THEIR_TYPE: Final = (
     "FLOOR_DIV FLOOR_MOD GATHER GATHER_ND LEAKY_RELU LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD NEG PACK PAD "
     "PADV2 PRELU REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RESHAPE RESIZE_BILINEAR "
     "RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V SQUARED_DIFFERENCE SQUEEZE "
-    "STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE UNPACK"
+    "STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE UNPACK BATCH_MATMUL SOFTMAX"
 )
+_MAY_WIDEN: Final = {("BATCH_MATMUL", "INT8"): "INT32", ("SOFTMAX", "INT8"): "INT16", ("SOFTMAX", "UINT8"): "INT16"}
 
 
 class LiteRtBackend:
@@ -36,9 +37,8 @@ class LiteRtBackend:
         if opaque := [t.type for t in (*node.inputs, *node.outputs) if t and t.dtype.kind == "V" and not t.is_constant]:
             return Declined(f"NumPy cannot hold its {opaque[0]} tensors")
         source = next((tensor.type for tensor in node.inputs if tensor), "")
-        keeps_type = node.kind in _KEEP_THEIR_TYPE.split() or (node.kind, source) == ("SOFTMAX", "FLOAT32")
-        gives = {source, "INT32"} if node.kind == "BATCH_MATMUL" else {source} if keeps_type else None
-        if source and gives and (other := {tensor.type for tensor in node.outputs} - gives):
+        gives = {source, _MAY_WIDEN.get((node.kind, source))}
+        if source and node.kind in _KEEP_THEIR_TYPE.split() and (other := {t.type for t in node.outputs} - gives):
             return Declined(f"it cannot turn {source.lower()} into {min(other).lower()}")
         reasons: list[str] = []
         # TFLite Micro ignores an operator's version, while LiteRT knows a range of them that starts at 1 or 2.
