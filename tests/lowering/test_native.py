@@ -247,8 +247,8 @@ def test_bilinear_resizing_is_one_kernel(numerator, step, offset, dtype):
 
 def test_repeating_rows_and_columns_is_one_resize():
     g = Sketch()
-    y = g.take(g.take(g.input((1, 12, 10, 31)), 1, np.arange(36) // 3), 2, np.arange(40) // 4)
-    assert operations(g, y) == ["RESIZE_NEAREST"]
+    y = g.take(g.take(g.conv(g.input((1, 4, 4, 16)), 32), 1, np.arange(12) // 3), 2, np.arange(8) // 2)
+    assert operations(g, g.conv(y, 16, Window(Axis(3), Axis(3)))) == ["CONV", "RESIZE_NEAREST", "CONV"]
 
 
 @pytest.mark.parametrize("dtype", [INT8, INT16, INT32])

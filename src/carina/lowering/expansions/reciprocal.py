@@ -25,6 +25,7 @@ _MOST_CASES: Final = 96  # With more, no variant is likely to agree on all.
 class Shortcut(NamedTuple):
     guess: Term
     error_bits: int
+    stays_within_two: bool = False  # Then no product with it overflows, which an NPU that wraps must otherwise guard.
 
     def inverse(self, quarter: Word) -> Word:
         """1 / d in Q2.29, for d from 1/2 to 1 in Q0.30."""
@@ -32,7 +33,7 @@ class Shortcut(NamedTuple):
         for bits in (29, 29, self.error_bits):
             factor = (2 << bits) - quarter.times(estimate, 59 - bits).within(1 << bits - 1, 3 << bits - 1)
             estimate = estimate.times(factor, bits).within(1 << 28, 3 << 29)
-        return estimate
+        return estimate.within(1 << 28, 1 << 30) if self.stays_within_two else estimate
 
 
 def find_shortcut(exponentials: Array, count: int) -> Shortcut | None:
@@ -51,7 +52,7 @@ def _search(table: bytes, count: int) -> Shortcut | None:
     least, most = (_shares(terms, reference + slack, headroom) for slack in (-MOST_DISAGREEMENT, MOST_DISAGREEMENT))
     cases = np.flatnonzero(least != most)[:, None]
     if not len(cases):
-        return Shortcut(int(GUESSES[0]), ERROR_BITS[0])
+        return _best(GUESSES[:128], ERROR_BITS[0])
     if len(cases) > _MOST_CASES:
         return None
     terms, headroom, quarters = terms[cases], headroom[cases], Word.known(sums[cases] << headroom[cases] - 2)
@@ -59,8 +60,15 @@ def _search(table: bytes, count: int) -> Shortcut | None:
     for guesses, bits in product(np.split(GUESSES, [128]), ERROR_BITS):
         estimates = Shortcut(Word.known(guesses[None]), bits).inverse(quarters).data
         if (agree := (_shares(terms, estimates, headroom) == wanted).all(axis=0)).any():
-            return Shortcut(int(guesses[agree.argmax()]), bits)
+            return _best(guesses[agree], bits)
     return None
+
+
+def _best(guesses: Array, bits: int) -> Shortcut:
+    """Only a divisor within the errors of 1/2 can give more than 2."""
+    least = Word.known((1 << 29) + np.arange(MOST_DISAGREEMENT)[:, None])
+    within = Shortcut(Word.known(guesses[None]), bits).inverse(least).data.max(axis=0) <= 1 << 30
+    return Shortcut(int(guesses[within.argmax()]), bits, bool(within.any()))
 
 
 def _shares(terms: Array, estimates: Array, headroom: Array) -> Array:
