@@ -11,6 +11,7 @@ from carina.graph.ops import Conv
 from carina.program.commands import Wait
 from carina.schedule import emission, memory
 from tests.support.tflite_builder import Net
+from tests.support.tosa_builder import Tosa
 
 
 def classifier():
@@ -57,3 +58,11 @@ def test_buffers_that_overlap_are_caught(monkeypatch):
     monkeypatch.setattr(memory, "allocate", pile_up)
     with pytest.raises(InternalError):
         carina.compile(classifier())
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_inputs_that_overflow_a_tosa_sum_are_not_taken_for_a_bug(accelerator, axis):
+    net = Tosa()
+    x = net.input([3000, 3] if axis == 0 else [3, 3000], "int32")
+    assert carina.compile(net.build(net.reduce("SUM", x, axis)), accelerator).compilation.verified_tensors

@@ -10,9 +10,9 @@ from carina.compiler.compilation import Levels
 from carina.errors import InternalError, InvalidStream
 from carina.formats.payload import read_payload
 from carina.graph.build import GraphBuilder
-from carina.graph.evaluate import Evaluator
+from carina.graph.evaluate import Evaluator, Host
 from carina.graph.ir import Foreign, Graph, Origin, Value
-from carina.graph.ops import Gather, Scatter, Unary, UnaryKind
+from carina.graph.ops import Fold, Gather, Reduce, Scatter, Unary, UnaryKind
 from carina.kernels.ir import Buffer, HostCall, Strided
 from carina.numerics.scaling import Stage
 from carina.numerics.types import INT32, Array, round_up
@@ -24,6 +24,7 @@ from carina.simulator.hazards import find_hazards
 from carina.targets.family import Npu
 
 _MOST_PROBED_BYTES = 512 * 2**20
+_FAINTEST = 2**20
 _SMALL_BYTES, _SMALL_COMMANDS = 256 * 2**10, 400  # A subgraph within both gets several kinds of input.
 
 
@@ -92,11 +93,13 @@ class Checker:
     def steer(self, flag: bool) -> bool:
         return flag
 
-    def run(self, kind: str, seed: int) -> None:
+    def run(self, kind: str, seed: int, divisor: int = 1) -> None:
         """States start from made-up values."""
         graph, kernels = self.graph, self.kernels
         starting = (*graph.inputs, *(state.before for state in graph.states))
         given = dict(zip(starting, sample(starting, kind, seed)))
+        if divisor > 1:
+            given = {value: np.asarray(x // np.int64(divisor), x.dtype) for value, x in given.items()}
 
         def host(node: Foreign, inputs: list[Array]) -> Sequence[Array]:
             return self.host(node, inputs, kind, seed)
@@ -145,9 +148,21 @@ class Checker:
             if not np.array_equal(found, expected[value]):
                 differences.append((value, found))
                 break
-        if differences:
+        if differences and divisor < _FAINTEST and self._overflows(given, host):
+            self.run(kind, seed, divisor * 16)
+        elif differences:
             value, found = min(differences, key=lambda pair: self.origins.get(pair[0], (0, 1 << 30))[:2])
             raise self._mismatch(value, found, expected[value], kind)
+
+    def _overflows(self, given: Mapping[Value, Array], host: Host) -> bool:
+        """Whether a sum of 32-bit values may pass 32 bits, for which TOSA defines no result."""
+        sums = [
+            node
+            for node in self.graph.nodes
+            if isinstance(node, Reduce) and node.fold is Fold.SUM and node.input.dtype == INT32
+        ]
+        terms = {**given, **self.evaluator.run(given, host, {node.input for node in sums})}
+        return any(np.abs(terms[node.input].astype(np.int64)).sum(node.axes).max() >> 31 for node in sums)
 
     def _execute(self, segment: Segment, memory: Mapping[int, Array], shadows: Mapping[Buffer, Array]) -> None:
         """A tensor may never be whole in memory, so what each job writes is also kept aside."""
