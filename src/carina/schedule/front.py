@@ -10,6 +10,7 @@ _LEAST_GAIN = 0.005  # A rung must be this much faster than the one below, and i
 _LARGE_STEPS = 200
 _PRECISION = 64  # A budget is found to one part in this many.
 _ESTIMATE_ERROR = 1.02
+_MOST_FLASH_GROWTH = 1.06  # Stripes that save SRAM take commands.
 _WORTH_TIMING = 0.85  # A rival that may be too slow is built only if it is this much smaller.
 _SMALL_STEPS, _SMALL_PAYLOAD_BYTES = 80, 400_000
 _MOST_STEPS_FOR_RIVALS = 500
@@ -29,10 +30,10 @@ class Front:
             self._points[budget_bytes] = self._variant.fastest(budget_bytes)
         return self._points[budget_bytes]
 
-    def least_within(self, acceptable: float) -> Choice | None:
-        """The plan for the least budget that takes at most `acceptable` cycles."""
+    def least_within(self, cycles: float, flash_bytes: float) -> Choice | None:
+        """The plan for the least budget that takes at most these cycles and this flash."""
         best = self.at(self._most_bytes)
-        if best is None or best.plan.cycles > acceptable:
+        if best is None or best.plan.cycles > cycles or best.plan.flash_bytes > flash_bytes:
             return None
         floor = self._variant.problem.edge_bytes
         low, high = floor - 16, self._most_bytes
@@ -40,7 +41,7 @@ class Front:
         trial = min(self._variant.whole_bytes, high * 3 // 4)
         while high - low > max(16, high // _PRECISION):
             trial = max(trial, low + 16) & -16
-            if (found := self.at(trial)) and found.plan.cycles <= acceptable:
+            if (found := self.at(trial)) and found.plan.cycles <= cycles and found.plan.flash_bytes <= flash_bytes:
                 best, high = found, trial
             else:
                 low = trial
@@ -53,18 +54,20 @@ def modest_choices(planner: Planner, variant: Variant, budget_bytes: int, tolera
     front, steps = Front(variant, budget_bytes), len(variant.problem.order)
     fastest = front.at(budget_bytes)
     assert fastest is not None
-    acceptable = fastest.plan.cycles * tolerance
-    near = front.least_within(acceptable) or fastest
+    acceptable, flash = fastest.plan.cycles * tolerance, fastest.plan.flash_bytes * _MOST_FLASH_GROWTH
+    near = front.least_within(acceptable, flash) or fastest
     choices: list[Choice | None] = [near]
     if steps <= _MOST_STEPS_FOR_RIVALS:
         rival, others = None, planner.compact(variant.problem.kernels) if variant is planner.usual else []
         for other in dict.fromkeys((variant, *others)):
             most_bytes = int((rival or near).plan.budget_bytes * _WORTH_TIMING)
-            rival = Front(other, most_bytes).least_within(acceptable * _ESTIMATE_ERROR) or rival
+            rival = Front(other, most_bytes).least_within(acceptable * _ESTIMATE_ERROR, flash) or rival
         choices.append(rival)
     # The estimates are coarse for a short program, which is also quick to build and time.
     if steps <= _SMALL_STEPS and variant.search.payload_bytes <= _SMALL_PAYLOAD_BYTES:
-        choices += map(front.least_within, (acceptable * _ESTIMATE_ERROR**2, fastest.plan.cycles * 1.001))
+        choices += (
+            front.least_within(most, flash) for most in (acceptable * _ESTIMATE_ERROR**2, fastest.plan.cycles * 1.001)
+        )
         choices += map(front.at, (near.plan.budget_bytes * 9 // 8, variant.whole_bytes))
         if variant is planner.usual and variant.problem.kernels.states and planner.lean:
             choices.append(planner.lean.fastest(min(budget_bytes, planner.lean.whole_bytes)))

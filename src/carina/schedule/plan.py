@@ -22,4 +22,5 @@ class Plan(NamedTuple):
     groups: tuple[Group, ...]
     pinned: frozenset[int]  # Steps whose constants stay in SRAM for the other kernels that share them.
     budget_bytes: int
-    cycles: float  # The search's estimate.
+    cycles: float  # These two are the search's estimates.
+    flash_bytes: float

@@ -39,6 +39,7 @@ RINGS = cython.declare(cython.int, 7)
 HELD = cython.declare(cython.int, 8)
 SPARE = cython.declare(cython.int, 9)
 PENALTY = cython.declare(cython.int, 10)  # The cycles of the plan so far that stand for flash and margins, not time.
+COMMANDS = cython.declare(cython.int, 11)  # Its bytes of commands.
 # In `pins`, 1 marks the first step to use constants that stay in SRAM, and this the others.
 LOADED = cython.declare(cython.int, 2)
 
@@ -77,6 +78,7 @@ class Search:
     bandwidth: cython.double
     transfer_bytes: cython.double  # What the port could have moved while one transfer starts and ends.
     in_flight: cython.double
+    constant_bytes: cython.longlong
     byte_cycles: cython.double  # What one more byte of commands is worth.
 
     # The state of one run. Label 0 of a cut has the fewest cycles; label 1 the fewest once its credit is spent.
@@ -99,7 +101,7 @@ class Search:
         self.problem, self.count, self.cascading = problem, len(problem.order), cascading
         self.whole = problem.whole_bytes
         self.payloads, self.unshared, self.lengths, self.depths, self.sliceable = np.zeros((5, self.count), np.int64)
-        total_bytes = 1.0
+        stored = {}
         position: cython.int
         for position, step in enumerate(problem.order):
             if isinstance(step, Kernel):
@@ -111,7 +113,7 @@ class Search:
                     step.shape[2],
                 )
                 self.sliceable[position] = payload.weight_bytes > 0 and step.move is None
-                total_bytes += payload.size_bytes + COMMAND_BYTES
+                stored[payload.key] = payload.size_bytes
         self.chains = [None] * self.count
         self.ranking = np.zeros(64, np.int64)
         npu, system = problem.pricer.target
@@ -119,9 +121,9 @@ class Search:
         self.transfer_bytes = (system.constants.read_latency + system.cache.write_latency) * self.bandwidth
         self.in_flight = npu.accelerator.transfers_in_flight
         self.payload_bytes = int(np.sum(self.payloads) * 9 // 8 + 2 * self.transfer_bytes * buffering)
-        self.byte_cycles = 0
+        self.byte_cycles, self.constant_bytes = 0, sum(stored.values())
         fastest = self.fastest(1 << 50)
-        self.byte_cycles = FLASH_WORTH * fastest.cycles / total_bytes if fastest else 0
+        self.byte_cycles = FLASH_WORTH * fastest.cycles / max(1, fastest.flash_bytes) if fastest else 0
 
     @cython.locals(least="long long[::1]", groups="long long[:, ::1]")
     def least_bytes(self) -> int:
@@ -161,7 +163,7 @@ class Search:
         self.margins = np.zeros(self.count, np.int64) if margins is None else margins
         self.cycles = np.full((self.count + 1, 2), NEVER)
         self.credits = np.zeros((self.count + 1, 2))
-        self.choices = np.zeros((self.count + 1, 2, 11), np.int64)
+        self.choices = np.zeros((self.count + 1, 2, 12), np.int64)
         self.cycles[0, 0] = 0
         last: cython.int
         for last in range(self.count):
@@ -189,8 +191,9 @@ class Search:
             found.append(Group(choice[FROM], cut - 1, choice[RATE], *feeding, *memory))
             cut, label = choice[FROM], choice[LABEL]
         cycles = self.cycles[self.count, 0] - self.choices[self.count, 0, PENALTY]
+        flash_bytes = self.constant_bytes + self.choices[self.count, 0, COMMANDS]
         pinned = frozenset(np.flatnonzero(self.pins).tolist())
-        return Plan(tuple(reversed(found)), pinned, budget, cycles)
+        return Plan(tuple(reversed(found)), pinned, budget, cycles, flash_bytes)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -408,3 +411,6 @@ class Search:
                     choice[HELD] = cython.cast(cython.longlong, held)
                     choice[SPARE] = room - choice[HELD]
                     choice[PENALTY] = self.choices[first, label, PENALTY] + penalty
+                    choice[COMMANDS] = self.choices[first, label, COMMANDS] + cython.cast(
+                        cython.longlong, offer.commands
+                    )
