@@ -16,7 +16,6 @@ from carina.report.firmware.resolver import missing_kernels
 from carina.report.firmware.sources import Example, raw_sources, tflm_sources
 from carina.runtime.interpreter import Interpreter
 from carina.runtime.loading import load
-from carina.runtime.samples import varied_samples
 
 _TRIED_INPUTS: Final = 8
 _ENOUGH_DISTINCT_VALUES: Final = 8
@@ -69,7 +68,7 @@ def _example(data: bytes) -> Example:
     """A saturated output would pass on a broken board too, so this looks for an input that gives a varied one."""
     interpreter = Interpreter(data)
     tried: list[tuple[int, Example]] = []
-    for label, inputs in islice(varied_samples(interpreter.inputs), _TRIED_INPUTS):
+    for label, inputs in islice(interpreter.samples(), _TRIED_INPUTS):
         if label in ("minimum", "maximum"):
             continue
         interpreter.reset()
@@ -78,4 +77,6 @@ def _example(data: bytes) -> Example:
         tried.append((variety, Example(inputs, outputs)))
         if variety >= min(_ENOUGH_DISTINCT_VALUES, sum(output.size for output in outputs)):
             break
+    if not tried:
+        raise Unsupported("its loops end on no generated input")
     return max(tried, key=lambda entry: entry[0])[1]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from carina.program.arithmetic import Operation
 from carina.program.commands import CONSTANTS, SCRATCH, Branch, Job, Transfer, Wait
 from carina.report import listings
 from carina.report.build import report_of_compilation
-from carina.runtime import verify
+from carina.runtime import loops
 from carina.simulator.hazards import find_hazards
 from tests.support import tosa_control as graphs
 from tests.support.tosa_builder import Tosa
@@ -70,7 +71,7 @@ def test_random_control_flow_equals_the_reference(seed):
 
 @needs_reference
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("operator", ["cond_if_const", "cond_if_binary", "while_loop"])
+@pytest.mark.parametrize("operator", ["cond_if", "while_loop"])
 def test_arms_cases(operator):
     valid, invalid = list(generated_cases(operator)), list(generated_cases(operator, "negative"))
     assert valid and invalid
@@ -158,13 +159,21 @@ def endless(net):
 
 def test_an_endless_loop_compiles_and_hangs_nothing(monkeypatch):
     monkeypatch.setattr(control, "MOST_TURNS", 500)
-    monkeypatch.setattr(verify, "_TURNS_FOR_RUNS", 2000)
+    monkeypatch.setattr(loops, "_TURNS_FOR_ALL", 500)
     data = built(endless)[1]
     file = compiled(data, "u85").data
     with pytest.raises(InvalidInput, match=r"WHILE_LOOP.*has not ended after 500 turns"):
         simulated(data, [np.zeros(3)])
     with pytest.raises(InvalidInput, match="give your own inputs"):
         carina.verify(data, file)
+    assert "no self-test" in carina.export(file).warnings[0]
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_generated_inputs_have_small_counts_and_whole_data(is_compiled):
+    data = built(graphs.recurrent_layers)[1]
+    for _, (count, x) in islice(carina.Interpreter(compiled(data, "u85").data if is_compiled else data).samples(), 3):
+        assert count <= 100 and np.abs(x.astype(int)).max() > 100
 
 
 def test_verify_finds_counts_that_end_and_sees_a_wrong_body():

@@ -17,7 +17,6 @@ from carina.runtime.feeding import described
 from carina.runtime.interpreter import Interpreter
 from carina.runtime.labels import read_labels
 from carina.runtime.quantisation import real_values
-from carina.runtime.samples import sample
 from carina.runtime.session import DEFAULT_BACKENDS
 from carina.runtime.stacks import open_stacks
 
@@ -87,7 +86,9 @@ def _samples(
     if not arguments.inputs:
         if arguments.labels:
             raise InvalidInput("--labels needs inputs to score")
-        return [sample(interpreter.inputs)], None
+        if (generated := next(interpreter.samples(), None)) is None:
+            raise InvalidInput("the model's loops end on no generated input", help="give your own inputs")
+        return [generated[1]], None
     if arguments.labels:
         with explained(arguments.labels):
             os.stat(arguments.labels)

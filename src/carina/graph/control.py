@@ -6,7 +6,7 @@ from typing import Final
 
 from carina.errors import InvalidInput
 from carina.graph.evaluate import Evaluator
-from carina.graph.ir import ControlFlow, Foreign, Graph, Op, Value
+from carina.graph.ir import ControlFlow, Foreign, Graph, Op, Origin, Value
 from carina.numerics.types import Array
 
 MOST_TURNS: Final = 1_000_000  # A loop that goes round more often is held never to end.
@@ -36,10 +36,13 @@ class Flow:
     def decide(self, node: ControlFlow, turn: int, condition: bool) -> bool:
         """Whether to take the first callee, or to run a loop's body again after `turn` turns."""
         if condition and node.is_loop:
-            if turn == MOST_TURNS or self.turns == self.most_turns:
-                raise InvalidInput(f"on this input, {node.origin} has not ended after {turn:,} turns")
-            self.turns += 1
+            self.count(node.origin, turn)
         return condition
+
+    def count(self, loop: Origin, turn: int) -> None:
+        if turn == MOST_TURNS or self.turns == self.most_turns:
+            raise InvalidInput(f"on this input, {loop} has not ended after {turn:,} turns")
+        self.turns += 1
 
     def __call__(self, node: Foreign, inputs: list[Array]) -> list[Array]:
         assert isinstance(node, ControlFlow)

@@ -7,6 +7,8 @@ import numpy as np
 
 from carina.errors import InvalidModel
 from carina.formats.tflite import Model, Tensor
+from carina.graph.control import Flow
+from carina.graph.ir import Origin
 from carina.numerics.types import INT32, Array
 from carina.runtime.backend import Constants, Node, Runnable
 from carina.runtime.quantisation import initial_state
@@ -19,8 +21,8 @@ KINDS: Final = frozenset({*_OPTIONS, *_COUNTS})
 class Control:
     """`call` runs a subgraph, and gives arrays that nothing else will write to."""
 
-    def __init__(self, model: Model, call: Callable[[int, Sequence[Array]], list[Array]]) -> None:
-        self._model, self._call = model, call
+    def __init__(self, model: Model, call: Callable[[int, Sequence[Array]], list[Array]], flow: Flow) -> None:
+        self._model, self._call, self._flow = model, call, flow
         self.names: list[tuple[str, str]] = []  # A handle is a position in this.
         self.variables: dict[int, Array] = {}
         self._initialised: set[int] = set()
@@ -47,7 +49,7 @@ class Control:
             self._check_call(node, options.condSubgraphIndex, inputs, None)
             self._check_call(node, options.bodySubgraphIndex, inputs, inputs)
             self._check_call(node, options.bodySubgraphIndex, outputs, outputs)
-            return lambda values: self._while(options.condSubgraphIndex, options.bodySubgraphIndex, values)
+            return lambda values: self._while(node.origin, options.condSubgraphIndex, options.bodySubgraphIndex, values)
         if kind == "IF":
             branches = options.elseSubgraphIndex, options.thenSubgraphIndex
             if not _is_condition(inputs[:1]):
@@ -76,9 +78,10 @@ class Control:
         if not (_alike(takes, inputs) and (_is_condition(gives) if outputs is None else _alike(gives, outputs))):
             raise InvalidModel(f"{node.origin} does not match the inputs and outputs of subgraph {index}")
 
-    def _while(self, condition: int, body: int, values: list[Any]) -> list[Array]:
+    def _while(self, origin: Origin, condition: int, body: int, values: list[Any]) -> list[Array]:
         values = [x.copy() for x in values]
         while self._call(condition, values)[0].any():
+            self._flow.count(origin, 0)  # TFLite sets no limit of its own.
             values = self._call(body, values)
         return values
 

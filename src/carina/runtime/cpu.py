@@ -22,13 +22,13 @@ _STATE_OPERANDS: Final = {SEQUENCE_LSTM: (HIDDEN, CELL), "SVDF": (4,)}
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self) -> None:
-        self.flow = Flow()  # Of TOSA's loops and branches.
+    def __init__(self, flow: Flow | None = None) -> None:
+        self._flow = flow or Flow()
 
     def prepare(self, node: Node) -> Runnable | Declined:
         if isinstance(graph := node.operator.options, Graph):
             fed = len(graph.inputs)
-            return _runnable(graph, range(fed), range(fed, len(node.operator.inputs)), self.flow)
+            return _runnable(graph, range(fed), range(fed, len(node.operator.inputs)), self._flow)
         if node.kind == SEQUENCE_LSTM and node.outputs and node.outputs[0].type == "FLOAT32":
             return prepare_float_lstm(node)
         if (conversion := _conversion(node)) is not None:

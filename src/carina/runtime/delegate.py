@@ -11,6 +11,7 @@ from carina.errors import CarinaError, InvalidConfig, InvalidInput, Unsupported
 from carina.formats.compiled import REGION_INPUTS, read_compiled
 from carina.formats.disk import ModelSource, model_bytes
 from carina.formats.tflite import ETHOS_U, Model, Subgraph, Tensor
+from carina.graph.control import Flow
 from carina.numerics.types import Array
 from carina.runtime import control
 from carina.runtime import litert_abi as abi
@@ -88,7 +89,7 @@ class _Attachment:
             op.kind not in control.KINDS for op in called
         ):
             return
-        resources = control.Control(model, self._initialise)
+        resources = control.Control(model, self._initialise, Flow())
         for index, subgraph in enumerate(model.subgraphs):
             for position, operator in enumerate(subgraph.operators):
                 if operator.kind in control.KINDS:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from carina.runtime.backend import Backend, Node, Placement
 from carina.runtime.feeding import arranged, checked, input_names, unknown_name
 from carina.runtime.float_lstm import CELL, HIDDEN, SEQUENCE_LSTM
 from carina.runtime.loading import load
+from carina.runtime.loops import LoopTamer
 from carina.runtime.quantisation import real_values
+from carina.runtime.samples import varied_samples
 from carina.runtime.session import DEFAULT_BACKENDS, Session, Watcher
 
 
@@ -103,6 +105,16 @@ class Interpreter:
         outputs = self._run(inputs, quantise, signature, None)
         tensors = self._entries[signature].outputs
         return [real_values(*pair) for pair in zip(outputs, tensors)] if dequantise else outputs
+
+    def samples(self) -> Iterator[tuple[str, list[Array]]]:
+        """Generated inputs, each with its kind. They stop only when none is found on which the model's loops end."""
+        loops = LoopTamer(self._session)
+        for kind, fed in varied_samples(self.inputs):
+            with self._lock:
+                found = loops.tamed(0, fed)
+            if found is None:
+                return
+            yield kind, found
 
     def trace(
         self, *inputs: Any, tensors: Iterable[str] | None = None, quantise: bool = False, dequantise: bool = False

@@ -9,6 +9,7 @@ from carina.errors import InvalidModel
 from carina.formats.compiled import REGION_INPUTS, UNPLANNED, CompiledFile, NpuCall
 from carina.formats.limits import MOST_TENSOR_BYTES, check_limit
 from carina.formats.tflite import ETHOS_U, Tensor
+from carina.graph.control import Flow
 from carina.numerics.types import UINT8, Array
 from carina.program.commands import CONSTANTS, FAST_SCRATCH, INPUTS, OUTPUTS, SCRATCH, Span
 from carina.runtime.backend import Declined, Node, Runnable
@@ -44,7 +45,7 @@ class Arena:
 class Segment:
     """One NPU operator, decoded once."""
 
-    def __init__(self, node: Node, call: NpuCall, arena: Arena) -> None:
+    def __init__(self, node: Node, call: NpuCall, arena: Arena, flow: Flow) -> None:
         # Imported here, as a source model has no use for them.
         from carina.simulator.execute import Executable
         from carina.targets.family import npu_for
@@ -52,6 +53,7 @@ class Segment:
         self.origin, self.npu = node.origin, npu_for(call.payload.accelerator)
         self.stream = self.npu.decode(call.payload.words)
         self.observe: Callable[[int, Array], None] | None = None
+        self._flow = flow
         self._executable = Executable(self.stream, self.npu, call.constants)
         offsets, homes = arena.file.offsets[node.origin.subgraph], arena.homes[node.origin.subgraph]
         separate = call.payload.separate_io_regions
@@ -92,24 +94,29 @@ class Segment:
         for position, home in self._inputs:
             if inputs[position] is not home and inputs[position] is not None:
                 home[...] = inputs[position]
-        self._executable.run(self.regions, self.observe)
+        self._executable.run(self.regions, self.observe, self._counted)
         for position, home in self._variables:
             if inputs[position] is not home:
                 inputs[position][...] = home
         return self._outputs
 
+    def _counted(self, flag: bool) -> bool:
+        """The simulator itself stops a stream that never ends."""
+        self._flow.count(self.origin, 0)
+        return flag
+
 
 class NpuBackend:
     name = "npu"
 
-    def __init__(self, arena: Arena) -> None:
-        self._arena = arena
+    def __init__(self, arena: Arena, flow: Flow | None = None) -> None:
+        self._arena, self._flow = arena, flow or Flow()
         self.segments: list[Segment] = []
 
     def prepare(self, node: Node) -> Runnable | Declined:
         if (call := self._arena.file.calls.get(node.origin[:2])) is None:
             return Declined("it was not compiled for the NPU")
-        self.segments.append(segment := Segment(node, call, self._arena))
+        self.segments.append(segment := Segment(node, call, self._arena, self._flow))
         return segment
 
 

@@ -41,6 +41,10 @@ def tamed(fed: Sequence[Array], tensors: Sequence[Tensor], least: int, count: in
     return [np.asarray(x % count + least, x.dtype) if is_plain else x for x, is_plain in zip(fed, plain)]
 
 
+def tamed_forms(fed: Sequence[Array], tensors: Sequence[Tensor]) -> list[list[Array]]:
+    return [tamed(fed, tensors, *span) for span in ((0, 16), (0, 2), (1, 1), (0, 1))]
+
+
 def _faint(x: Array, tensor: Tensor, divisor: int) -> Array:
     if x.dtype.kind not in "iu":
         return x if x.dtype.kind == "b" else np.asarray(x / divisor, x.dtype)

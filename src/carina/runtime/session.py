@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from carina.errors import InvalidConfig, Unsupported
+from carina.errors import InvalidConfig, InvalidInput, Unsupported
 from carina.formats.compiled import CompiledFile
 from carina.formats.tflite import ETHOS_U, Tensor
+from carina.graph.control import Flow
 from carina.graph.ir import Origin
 from carina.numerics.types import Array
 from carina.runtime import control
@@ -38,8 +39,8 @@ class Snapshot(NamedTuple):
     resources: dict[int, Array]
 
 
-def resolve_backends(backends: Sequence[str | Backend], npu: NpuBackend) -> list[Backend]:
-    built_in: dict[str, Backend] = {backend.name: backend for backend in (npu, CpuBackend(), LiteRtBackend())}
+def resolve_backends(backends: Sequence[str | Backend], npu: NpuBackend, flow: Flow | None = None) -> list[Backend]:
+    built_in: dict[str, Backend] = {backend.name: backend for backend in (npu, CpuBackend(flow), LiteRtBackend())}
     chosen = [backends] if isinstance(backends, str) else list(backends)
     for backend in chosen or [""]:
         if not (
@@ -76,8 +77,9 @@ class Session:
 
     def __init__(self, file: CompiledFile, backends: Sequence[str | Backend] = DEFAULT_BACKENDS) -> None:
         self.model, self.arena = file.model, Arena(file)
-        self.npu = NpuBackend(self.arena)
-        self.control = control.Control(self.model, self._call)
+        self.flow = Flow()  # Counts the turns of loops on every back end.
+        self.npu = NpuBackend(self.arena, self.flow)
+        self.control = control.Control(self.model, self._call, self.flow)
         self._watch: Watcher | None = None
         self.placements: list[Placement] = []
         self.variables: dict[tuple[int, int], Array] = {}  # By subgraph and tensor.
@@ -85,7 +87,7 @@ class Session:
         self._steps: list[list[Step]] = []
         self._slots: list[list[Any]] = []  # What each tensor holds on entry. The extra last one is for -1.
         self._rigid: list[set[int]] = []  # The tensors whose readers were prepared for one shape.
-        resolved = resolve_backends(backends, self.npu)
+        resolved = resolve_backends(backends, self.npu, self.flow)
         for index in range(len(self.model.subgraphs)):
             self._prepare(index, resolved)
         self.reset()
@@ -142,6 +144,17 @@ class Session:
             return self._call(index, inputs)
         finally:
             self._watch = None
+
+    def can_run(self, index: int, inputs: Sequence[Array]) -> bool:
+        """Leaves the state as it was."""
+        snapshot = self.snapshot()
+        try:
+            self.run(index, inputs)
+        except InvalidInput:
+            return False
+        finally:
+            self.restore(snapshot)
+        return True
 
     def _call(self, index: int, inputs: Sequence[Array]) -> list[Array]:
         """Runs a subgraph. The results are the caller's own."""

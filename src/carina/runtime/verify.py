@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from itertools import groupby, islice, product
+from itertools import groupby, islice
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -13,18 +13,17 @@ from carina.formats.compiled import OFFSETS_METADATA, CompiledFile, compiled_fil
 from carina.formats.disk import ModelSource, model_bytes, naming
 from carina.formats.tflite import Subgraph, Tensor
 from carina.formats.tflite_edit import with_integer_io
-from carina.graph.control import Flow
-from carina.graph.ir import ControlFlow, Graph
+from carina.graph.ir import Graph
 from carina.numerics.types import UINT8, Array
 from carina.program.commands import FAST_SCRATCH, SCRATCH, Span, Wait
 from carina.program.footprint import Accesses
 from carina.runtime.backend import Node, node_at
 from carina.runtime.blame import Evidence, first_culprit
-from carina.runtime.cpu import CpuBackend
 from carina.runtime.feeding import arranged, checked, described, input_names
 from carina.runtime.loading import load
+from carina.runtime.loops import LoopTamer
 from carina.runtime.npu import Segment
-from carina.runtime.samples import tamed, varied_samples
+from carina.runtime.samples import tamed_forms, varied_samples
 from carina.runtime.session import DEFAULT_BACKENDS, Session
 from carina.runtime.stand_in import StandIn
 from carina.simulator.hazards import find_hazards
@@ -34,9 +33,7 @@ _LEAST_RUNS: Final = 5
 _MOST_RUNS: Final = 32
 _ELEMENTS_FOR_RUNS: Final = 50_000_000  # Small models get more inputs, up to about a second of work.
 _MOST_LISTED_HAZARDS: Final = 8
-_SMALL_SPANS: Final = ((0, 16), (0, 2), (1, 1), (0, 1))  # The least value, and how many.
-_FEW_TURNS, _MANY_TURNS, _TURNS_FOR_RUNS = 100, 10_000, 20_000  # Of loops: on one input, failing that, and on all.
-_PICKY: Final = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SCATTER", "DIV", "INTDIV", "WHILE")  # About their inputs.
+_PICKY: Final = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SCATTER", "DIV", "INTDIV")  # About their inputs.
 
 
 class Verification(NamedTuple):
@@ -71,10 +68,9 @@ class Verifier:
         if _edge_kinds(original).count("f") > _edge_kinds(file).count("f"):
             original = compiled_file(with_integer_io(original.model))
         _check_interface(original.model.subgraphs[0], file.model.subgraphs[0])
-        cpu = CpuBackend()
         with naming(source):
-            self._source = Session(original, [cpu if each == cpu.name else each for each in _BACKENDS])
-        self._flow = cpu.flow if _has_control_flow(original.model.subgraphs[0]) else None
+            self._source = Session(original, _BACKENDS)
+        self._loops = LoopTamer(self._source)
         with naming(compiled):
             self._compiled = Session(file, _BACKENDS)
         self._main, other = original.model.subgraphs[0], file.model.subgraphs[0]
@@ -153,41 +149,15 @@ class Verifier:
 
     def _accepted(self, index: int, fed: list[Array], tensors: list[Tensor]) -> list[Array] | None:
         """The generated input, or one with smaller plain integers, if the source can run it."""
-        if self._flow:
-            return self._ending(self._flow, fed, tensors)
+        if self._loops.has_loops:
+            return self._loops.tamed(index, fed)
         if all(
             placement.backend == "cpu" and placement.operator.kind not in _PICKY
             for placement in self._source.placements
         ):
             return fed
-        loops = any(placement.operator.kind == "WHILE" for placement in self._source.placements)
-        for candidate in ([] if loops else [fed]) + [tamed(fed, tensors, *span) for span in _SMALL_SPANS]:
-            if self._can_run(index, candidate):
-                return candidate
-        return None
-
-    def _ending(self, flow: Flow, fed: list[Array], tensors: list[Tensor]) -> list[Array] | None:
-        """An input on which TOSA's loops end soon. Tensors of one element, the likely counts, are tamed first."""
-        small = [tamed(fed, tensors, *span) for span in _SMALL_SPANS]
-        counts = [[few if x.size == 1 else x for x, few in zip(fed, each)] for each in small]
-        for turns, candidate in product((_FEW_TURNS, _MANY_TURNS), [fed, *counts, *small]):
-            if flow.turns >= _TURNS_FOR_RUNS:
-                break
-            flow.most_turns = flow.turns + turns
-            ends, flow.most_turns = self._can_run(0, candidate), None
-            if ends:
-                return candidate
-        return None
-
-    def _can_run(self, index: int, fed: list[Array]) -> bool:
-        snapshot = self._source.snapshot()
-        try:
-            self._source.run(index, fed)
-        except InvalidInput:
-            return False
-        finally:
-            self._source.restore(snapshot)
-        return True
+        candidates = (fed, *tamed_forms(fed, tensors))
+        return next((each for each in candidates if self._source.can_run(index, each)), None)
 
     def _first_difference(
         self, entry: tuple[int, int, str], fed: list[Array], seed: int
@@ -281,11 +251,6 @@ def _watched(
                 see(number, held.pop(number).copy())
 
     return session.run(index, fed, watch)
-
-
-def _has_control_flow(subgraph: Subgraph) -> bool:
-    graphs = (operator.options for operator in subgraph.operators if isinstance(operator.options, Graph))
-    return any(isinstance(node, ControlFlow) for graph in graphs for node in graph.nodes)
 
 
 def _is_compiled(file: CompiledFile) -> bool:

@@ -125,6 +125,6 @@ def _is_condition(tensors: Sequence[Tensor]) -> bool:
 
 def _require_in_memory(node: Node, tensors: Sequence[Tensor]) -> None:
     for tensor in tensors:
-        if tensor.type in ("int4", "shape"):
+        if tensor.type == "shape":
             raise node.unsupported(f"{tensor} is only known at run time", "make it a constant outside the control flow")
         node.require(all(tensor.shape), "a size is 0")
