@@ -81,6 +81,7 @@ def slide_unrolled(builder: KernelBuilder, sweep: Sweep) -> None:
     unrolled = builder.allocate((*source.shape[:2], target.shape[2], depth), source.dtype)
     ones = np.eye(depth, dtype=INT16).reshape(depth, 1, columns.taps, -1)
     arithmetic = Arithmetic(*value_range(source.dtype), zero, zero)
+    arithmetic = arithmetic._replace(wide_accumulators=builder.capabilities.native and source.dtype == INT16)
     picks = Filter(Operation.CONV, arithmetic, ones, builder.uniform_scales(depth, 1, 0))
     slide(builder, Sweep(picks, source, unrolled, Window(columns=columns)))
     weights = builder.derived(np.reshape, what.weights, (target.shape[3], rows.taps, 1, depth))

@@ -68,7 +68,7 @@ def _in_two_steps(op: Binary, graph: GraphBuilder, dtype: DType, rounding: Round
 
 def _compared(op: Binary, builder: KernelBuilder) -> Strided | Value:
     stage, dtype = op.stage, stored_type(op.result.dtype)
-    if not stage.is_unscaled or stage.zero or stage.low > 0 or stage.high < 1 or dtype.itemsize > 4:
+    if not stage.is_unscaled or stage.zero or stage.low > 0 or stage.high < 1 or dtype.itemsize > 2:
         return _in_two_steps(op, builder.graph, INT8)
     arithmetic = Arithmetic(
         *value_range(dtype), op.b_zero, 1, input2_zero=op.a_zero, a_scale=op.b_scale, b_scale=op.a_scale

@@ -71,7 +71,8 @@ def _held_product(op: Binary, builder: KernelBuilder) -> Value | None:
     graph, first_over = builder.graph, (1 << 31) // factor
     x = graph.binary(BinaryKind.MIN, graph.binary(BinaryKind.MAX, op.a, -first_over, INT32), first_over, INT32)
     product = graph.binary(BinaryKind.MUL, x, factor, INT32)
-    result = graph.binary(BinaryKind.SUB, product, graph.binary(BinaryKind.EQUAL, x, first_over, INT32), INT32)
+    is_over = graph.rescale(x, INT32, shifted(first_over.bit_length()))  # A half, which rounds to 1, only for that one.
+    result = graph.binary(BinaryKind.SUB, product, is_over, INT32)
     builder.wrapping.update((product, result))
     return result
 
