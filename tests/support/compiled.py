@@ -20,6 +20,12 @@ SYSTEM_CONFIGS = {
 }
 
 
+def system_config_of(accelerator, memory_mode):
+    """Dedicated SRAM needs DRAM beside it, which the U55's usual system lacks."""
+    family = accelerator[:9]
+    return SYSTEM_CONFIGS["ethos-u65" if (family, memory_mode) == ("ethos-u55", "Dedicated_Sram") else family]
+
+
 class Case:
     """A model, and the oracle's outputs for successive invocations: random, all-minimum, all-maximum and smooth."""
 
@@ -29,7 +35,7 @@ class Case:
         self.expected = [oracle.run(inputs) for inputs in self.invocations]
 
     def compile(self, accelerator="ethos-u55-128", memory_mode="Shared_Sram", **options):
-        system = SYSTEM_CONFIGS[accelerator[:9]]
+        system = system_config_of(accelerator, memory_mode)
         return carina.compile(self.data, accelerator, system_config=system, memory_mode=memory_mode, **options)
 
     def check(self, accelerator="ethos-u55-128", memory_mode="Shared_Sram", in_tflm=False, **options):
@@ -43,7 +49,7 @@ class Case:
         for number, (outputs, expected) in enumerate(zip(found, self.expected, strict=True)):
             assert_equal_outputs(outputs, expected, f"invocation {number}")
         if SHARED.is_dir():
-            faults = referee_faults(compiled.data, SYSTEM_CONFIGS[accelerator[:9]], memory_mode)
+            faults = referee_faults(compiled.data, system_config_of(accelerator, memory_mode), memory_mode)
             assert not faults, faults
         return compiled
 
