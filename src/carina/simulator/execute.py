@@ -110,6 +110,8 @@ class Executable:
                 values = self._combine(operation, arithmetic, values, second, dtype, table, memory)
         if job.move:
             values = values.transpose(job.move.axes) if job.move.reverse is None else np.flip(values, job.move.reverse)
+        if values.shape != output.shape:
+            raise InvalidStream(f"its input gives a result of {list(values.shape)}, not of {list(output.shape)}")
         _require_writable(output.region)
         write_map(memory, output, values)
         return values
