@@ -100,6 +100,10 @@ def targeted_cases():
         net, scales = Net(), [None, None] if dtype == "int32" else [1 / 32, 3 / 128]  # Nothing is rounded with these.
         y = net.binary(kind, *[net.input((1, 4, 5, 6), dtype, scale) for scale in scales])
         yield tflite_case(f"{kind.lower()}-{dtype}", net.build(y))
+    net = Net()
+    yield tflite_case(
+        "greater-one-scale", net.build(net.binary("GREATER", *[net.input((9, 9), "int16", 1 / 32) for _ in "ab"]))
+    )
     for name, make in _AFTER_A_CONVOLUTION.items():
         net = Net()
         yield tflite_case(name, net.build(make(net, net.conv(net.input((1, 20, 20, 8)), 32))))
