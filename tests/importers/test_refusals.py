@@ -11,6 +11,8 @@ from carina.errors import CarinaError, InvalidModel
 from carina.formats.tflite import read_model
 from carina.formats.tflite_writer import write_model
 from carina.graph.verify import verify_graph
+from carina.lowering import lower
+from carina.targets.configs import load_target
 from tests.support.imported import imported, refusals
 from tests.support.random_graphs import one_layer
 from tests.support.random_layers import LAYERS
@@ -153,3 +155,13 @@ def test_a_damaged_operator_gives_an_error_or_a_valid_graph(name, count):
             graphs = imported(data).graphs
         for graph in graphs:
             verify_graph(graph)
+
+
+def test_the_advice_for_an_embedding_fits_its_cause():
+    net = Net()
+    tokens = net.op("CAST", [net.input((1, 5), "float32")], dtype="int32")
+    data = net.build(net.gather(net.constant(np.ones((9, 4)), "int8", 0.1), tokens))
+    assert refusals(data) == [("CAST", "float-input")]
+    graph = imported(data).graphs[0]
+    (refusal,) = lower(graph, load_target("ethos-u55-128")).operators.values()
+    assert "Ethos-U85" in str(refusal)

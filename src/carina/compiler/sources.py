@@ -36,6 +36,10 @@ def lower_tflite(model: Model, target: Target, options: Options) -> Source:
     """Tries everything on the NPU, and imports again without what was refused."""
     from carina.importers.tflite import import_model
 
+    if model.has_open_sizes:
+        from carina.importers.tflite.sizes import with_sizes_resolved
+
+        model = with_sizes_resolved(model)
     on_cpu: dict[tuple[int, int], Refusal] = {}
     while True:
         imported = import_model(model, on_cpu, options.ignore_ops)

@@ -123,6 +123,10 @@ class Model(NamedTuple):
     description: str = ""
 
     @property
+    def has_open_sizes(self) -> bool:
+        return any(-1 in tensor.shape_signature for subgraph in self.subgraphs for tensor in subgraph.tensors)
+
+    @property
     def is_compiled(self) -> bool:
         return any(operator.kind == ETHOS_U for subgraph in self.subgraphs for operator in subgraph.operators)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 from carina.errors import Limit
-from carina.importers.tflite import islands, resources
+from carina.importers.tflite import islands, resources, size_arithmetic
 from carina.importers.tflite import limits as source_limits
 from carina.importers.tflite.call import RULES
 from carina.lowering import limits as kernel_limits
@@ -33,6 +33,12 @@ def operator_manual() -> str:
             "time. `carina --supported-ops-report` generates this page."
         ),
         _table(("Operator", "Input types", "Limits of its own", "Note"), operators),
+        "## Dynamic sizes",
+        _paragraph(
+            "A model with a dynamic batch is compiled for the shapes that its inputs store, which is a batch of 1. "
+            "Every size that follows from them is worked out and written to the compiled file. So is arithmetic on "
+            f"shapes, which may also use {', '.join(size_arithmetic.KINDS)}."
+        ),
         "## State and control flow",
         _paragraph(
             f"A resource variable ({', '.join(resources.KINDS)}) becomes a variable tensor in the arena that the NPU "

@@ -13,7 +13,12 @@ from carina.graph.ir import Foreign, Graph, State, Value
 
 def load(data: bytes) -> CompiledFile:
     if model_format(data) != "tosa":
-        return read_compiled(data)
+        file = read_compiled(data)
+        if file.calls or not file.model.has_open_sizes:
+            return file
+        from carina.importers.tflite.sizes import with_sizes_resolved
+
+        return compiled_file(with_sizes_resolved(file.model))
     from carina.importers.tosa import import_tosa  # Only TOSA files need it.
 
     return compiled_file(model_of(import_tosa(data)))

@@ -15,6 +15,11 @@ FLOAT_EDGE: Final = Limit(
     "only the CPU can convert between floats and integers",
     "at a model's input or output, compile with --integer-io; elsewhere, quantise the float operators beside it",
 )
+FLOAT_INPUT: Final = Limit(
+    "float-input",
+    "only the CPU can cast a float input",
+    'give the input an integer type, such as keras.Input(shape, dtype="int32") for tokens',
+)
 CUSTOM: Final = Limit("custom", "only builtin operators have a known meaning", "build it from builtin operators")
 NO_RULE: Final = Limit(
     "operator", "the operator must be one that the manual lists", "replace it with operators that the manual lists"

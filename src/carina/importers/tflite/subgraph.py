@@ -17,6 +17,7 @@ from carina.importers.tflite.custom import result_shapes
 from carina.importers.tflite.islands import Islands
 from carina.importers.tflite.resources import KINDS as RESOURCE_KINDS
 from carina.importers.tflite.resources import Resources
+from carina.importers.tflite.size_arithmetic import worked_out
 from carina.numerics.types import Array
 
 _READS_ONLY_SHAPE: Final = ("SHAPE", "RANK", "ZEROS_LIKE")
@@ -90,6 +91,8 @@ class SubgraphImporter:
                 self.access(call)
             elif kind == "QUANTIZE" and (closed := self.islands.close(call)):
                 self.define(call, [closed])
+            elif known := worked_out(call):
+                self.define(call, [known])
             elif refusal := self.screen(call):
                 is_island = refusal.limit in (limits.FLOAT, limits.FLOAT_EDGE) and self.islands.extend(call)
                 foreign = self.leave(call, refusal)
@@ -136,6 +139,8 @@ class SubgraphImporter:
                 continue
             if tensor.dtype.kind not in "iub" or tensor.type == "RESOURCE":
                 limit = limits.FLOAT_EDGE if operator.kind in ("QUANTIZE", "DEQUANTIZE") else limits.FLOAT
+                if operator.kind == "CAST" and number in self.subgraph.inputs:
+                    limit = limits.FLOAT_INPUT
                 return (limit if tensor.dtype.kind == "f" else limits.ELEMENT_TYPE).refusal(
                     f"it has {describe(tensor)}"
                 )

@@ -28,6 +28,8 @@ _MODULES: Final[dict[type[Op], str]] = {
 def expand(op: Op, builder: GraphBuilder, lean: bool = False) -> Value:
     """The elements of `op.result`, in order. The new nodes may hold composites that are simpler than `op`."""
     kind = type(op)
+    if kind in (ops.Gather, ops.Scatter):
+        raise limits.INDEXING.refusal("its indices are not constants")
     if kind not in _MODULES:
         raise limits.NO_FORM.refusal(f"it needs {kind.__name__}")
     expansion = getattr(import_module(f"{__name__}.{_MODULES[kind]}"), f"expand_{kind.__name__.lower()}")

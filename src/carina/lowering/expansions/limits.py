@@ -9,6 +9,11 @@ NO_FORM: Final = Limit(
     "the NPU has no sequence of operations that computes that exactly",
     "move the operator to the start or the end of the model, so that it does not split the NPU's work",
 )
+INDEXING: Final = Limit(
+    "run-time-indices",
+    "only an Ethos-U85 can index by values that are computed at run time",
+    "use an Ethos-U85, or keep the operator at the start or the end of the model, where it costs least",
+)
 SUM_RANGE: Final = Limit(
     "sum-range",
     "a sum that takes the NPU several operations must fit in 32 bits, whatever the input",
