@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.compiled import Case, cpu_operators
+from tests.support.compiled import MEMORY_MODES, Case, cpu_operators
 from tests.support.programs import branches, delay_line, gru_loop
+from tests.support.random_graphs import one_layer
 from tests.support.tflite_builder import Net
 from tests.support.tflm_npu import needs_tflm
 
@@ -27,7 +28,15 @@ def bidirectional(net, dtype):
     return net.binary("ADD", net.lstm(x, 7, clip=0.8), backward)
 
 
+def run_time_dense(net):
+    x, weights = net.input((3, 40)), net.input((12, 40), scale=0.002, zero=0)
+    bias = net.constant(list(range(-6000, 6000, 1000)), "int32", x.scale * weights.scale)
+    return net.dense(x, 12, filters=(weights, bias))
+
+
 MODELS = {
+    "int16 convolution with an int32 bias": lambda n: n.conv(n.input((1, 9, 9, 24), "int16"), 20, bias="int32"),
+    "run-time weights and a bias": run_time_dense,
     "mirror pad on the channels": lambda n: n.pad(n.input(IMAGE), [[0, 0]] * 3 + [[2, 3]], mode="REFLECT"),
     "mirror pad on the batch": lambda n: n.pad(n.input(BATCHED), [[2, 1]] + [[0, 0]] * 3, mode="SYMMETRIC"),
     "rank-5 matmul": lambda n: n.matmul(n.input((2, 1, 3, 4, 5)), n.input((2, 2, 1, 5, 6))),
@@ -131,3 +140,9 @@ def test_a_resize_waits_for_the_neighbour_of_its_first_row():
     y = net.resize("RESIZE_BILINEAR", net.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), (22, 12), halfPixelCenters=True)
     case = Case(net.build(net.conv(y, 32, 1, groups=8), net.unary("ABS", other)))
     assert cpu_operators(case.check("ethos-u85-512", "Sram_Only", optimise="Size")) == []
+
+
+@pytest.mark.parametrize("memory_mode", MEMORY_MODES)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_streaming_state_on_the_u85(memory_mode, dtype):
+    assert cpu_operators(Case(one_layer("STREAMING", dtype, 0)).check("ethos-u85-256", memory_mode)) == []

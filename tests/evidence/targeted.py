@@ -102,7 +102,7 @@ def targeted_cases():
         yield tflite_case(f"{kind.lower()}-{dtype}", net.build(y))
     net = Net()
     yield tflite_case(
-        "greater-one-scale", net.build(net.binary("GREATER", *[net.input((9, 9), "int16", 1 / 32) for _ in "ab"]))
+        "less-one-scale", net.build(net.binary("LESS", *[net.input((9, 9), "int16", 1 / 32) for _ in "ab"]))
     )
     for name, make in _AFTER_A_CONVOLUTION.items():
         net = Net()
