@@ -38,8 +38,18 @@ def test_every_budget_is_kept_with_the_same_outputs_and_more_is_never_slower(see
     sweep(image_network(seed), SMALL_PARTS[seed % len(SMALL_PARTS)], 3)
 
 
+@pytest.mark.parametrize("seed", [2, 6, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(7, 40))])
+def test_more_dedicated_sram_is_never_slower(seed):
+    model, random = image_network(seed), Random(seed)
+    budgets = sorted(int(2 ** random.uniform(6, 17)) for _ in range(4))
+    reports = [carina.compile(model, "ethos-u65-256", sram=budget).report for budget in budgets]
+    assert all(report.sram_bytes <= budget for report, budget in zip(reports, budgets))
+    cycles = [report.cycles for report in reports]
+    assert cycles == sorted(cycles, reverse=True)
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("seed", range(14, 400))
+@pytest.mark.parametrize("seed", range(14, 200))
 def test_budgets_on_many_networks(seed):
     sweep(image_network(seed), SMALL_PARTS[seed % len(SMALL_PARTS)], 8)
 

@@ -1,6 +1,6 @@
 """Points of the SRAM/cycles front, by the search's estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from carina.numerics.types import round_up
 from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
@@ -8,6 +8,7 @@ from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
 _RUNG = 2 ** (1 / 16)  # From one budget of the ladder to the next.
 _LEAST_GAIN = 0.005  # A rung must be this much faster than the one below, and in a large graph more.
 _LARGE_STEPS = 200
+_PLAINLY_SLOWER = 1.25  # Well past the error of an estimate.
 _PRECISION = 64  # A budget is found to one part in this many.
 _ESTIMATE_ERROR = 1.02
 _MOST_FLASH_GROWTH = 1.06  # Stripes that save SRAM take commands.
@@ -92,3 +93,18 @@ def ladder(variants: Sequence[Variant], most_bytes: int) -> list[Choice]:
             rungs.append(choice)
         size = round_up(int(size * _RUNG) + 1, 16)
     return rungs
+
+
+def dedicated_ladder(planner: Planner, most_bytes: int) -> Iterator[Choice]:
+    """As `ladder`, where feature maps can leave the SRAM. Largest first, down to rungs that are plainly slower."""
+    ample = planner.usual.whole_bytes + planner.usual.search.payload_bytes
+    sizes = [0]
+    while sizes[-1] < ample:
+        sizes.append(min(round_up(int(sizes[-1] * _RUNG**2) + 64, 16), round_up(ample, 16)))
+    fewest_cycles, gaining = float("inf"), True
+    for size in reversed(sizes):
+        # The rung without any SRAM is the one that always fits.
+        if size <= most_bytes and (gaining or not size) and (choice := planner.with_spills(size).fastest(size)):
+            yield choice
+            fewest_cycles = min(fewest_cycles, choice.plan.cycles)
+            gaining = choice.plan.cycles < _PLAINLY_SLOWER * fewest_cycles

@@ -21,6 +21,7 @@ from carina.targets.family import Target
 
 UNLIMITED = 1 << 50
 _WORTH_SPILLING = 1.02  # How much slower than with unlimited SRAM a plan must be.
+_GOOD_ENOUGH = 1.15  # Within this, the first spill that does not help ends the search.
 
 
 class Choice(NamedTuple):
@@ -136,6 +137,7 @@ class Planner:
         improves(self._variant(kernels, order, True))
         spills = spill_order(self.usual.problem, budget_bytes)
         for count in dict.fromkeys(-(-len(spills) * share // 8) for share in (1, 2, 4, 8)):
-            if improves(self._variant(kernels, order, False, spills[:count])) is False:
+            fares = improves(self._variant(kernels, order, False, spills[:count]))
+            if fares is False and cycles <= _GOOD_ENOUGH * unlimited.plan.cycles:
                 break
         return chosen

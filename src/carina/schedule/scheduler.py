@@ -15,7 +15,7 @@ from carina.program.ir import Point, Program, Segment
 from carina.schedule.constants import Encoder, Pool
 from carina.schedule.draft import Draft, Drafter
 from carina.schedule.emission import emit
-from carina.schedule.front import ladder, modest_choices
+from carina.schedule.front import dedicated_ladder, ladder, modest_choices
 from carina.schedule.order import HostTraits
 from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
 from carina.simulator.timeline import play
@@ -66,8 +66,11 @@ class Scheduler:
 
         The candidates come from a ladder that does not depend on the budget, so more SRAM is never slower.
         """
+        return self._fastest(self._candidates(budget_bytes, 4), budget_bytes)
+
+    def _fastest(self, candidates: Iterator[Draft], budget_bytes: int) -> Scheduled | None:
         best, fewest_cycles = None, float("inf")
-        for found in self._candidates(budget_bytes, 4):
+        for found in candidates:
             if found.sram_bytes <= budget_bytes and found.least_cycles <= fewest_cycles:
                 scheduled = self._finish(found)
                 if (cycles := self._cycles(scheduled)) <= fewest_cycles:
@@ -78,7 +81,9 @@ class Scheduler:
         """For an SRAM of the NPU's own, beside an arena that takes whatever does not fit."""
         tolerance = _NEAR_FASTEST_FOR_SIZE if self._options.optimise == "Size" else _NEAR_FASTEST
         if self._options.sram_bytes is not None:
-            tolerance = 1
+            fastest = self._fastest(self._dedicated_candidates(limit_bytes), limit_bytes)
+            assert fastest is not None
+            return fastest
         budget = limit_bytes & -16
         while (found := self._modest(self._planner.with_spills(budget), budget, limit_bytes, tolerance)) is None:
             budget = budget * 15 // 16 & -16
@@ -121,6 +126,10 @@ class Scheduler:
         for choice in reversed(ladder(self._planner.all_variants, budget_bytes)):
             yield from islice(self._drafts(choice, _FULL_EFFORT // 8), attempts)
         yield self._smallest
+
+    def _dedicated_candidates(self, budget_bytes: int) -> Iterator[Draft]:
+        for choice in dedicated_ladder(self._planner, budget_bytes):
+            yield from islice(self._drafts(choice, _QUICK_EFFORT), 3)
 
     def front(self) -> tuple[Point, ...]:
         """Builds that `within` would consider, by the timeline."""
