@@ -170,7 +170,7 @@ def taps(inputs, outputs, mode):
 @pytest.mark.parametrize(
     "source, size",
     [((4, 5), (8, 10)), ((3, 2), (12, 16)), ((3, 3), (33, 33)), ((4, 5), (12, 7)), ((1, 1), (5, 6)), ((8, 8), (4, 2))]
-    + [((1, 2), (3, 4))],
+    + [((1, 2), (3, 4)), ((9, 9), (33, 33)), ((3, 5), (70, 11)), ((9, 7), (11, 23))],
 )
 def test_interpolate(dtype, mode, source, size):
     sketch = Sketch()
@@ -178,6 +178,17 @@ def test_interpolate(dtype, mode, source, size):
     stage = Stage.of(dtype, Scale(1, 20, Rounding.AWAY))
     y = sketch.add(ops.Interpolate, (2, *size, 3), dtype, sketch.input((2, *source, 3), dtype), rows, columns, stage)
     assert_lowers_exactly(sketch.graph(y))
+
+
+@pytest.mark.parametrize("fractions", [(0, 512, 1), (0, 1, 512, 512, 1023)], ids=["gathers", "bands"])
+def test_uneven_interpolation_rounds_ties_away_from_zero(fractions):
+    sketch, high_weight = Sketch(), np.array(fractions)
+    mix = ops.Taps(0 * high_weight, np.sign(high_weight), 1024 - high_weight, high_weight)
+    x, stage = sketch.input((1, 2, 2, 64), INT8), Stage.of(INT8, Scale(1, 20, Rounding.AWAY))
+    y = sketch.add(ops.Interpolate, (1, len(fractions), len(fractions), 64), INT8, x, mix, mix, stage)
+    assert_expands_exactly(sketch, sketch.data(x.shape, INT8))
+    kernels = assert_lowers_exactly(sketch.graph(y))
+    assert not any(step.operation in (Operation.MIN, Operation.MAX) for step in kernels.steps)
 
 
 @pytest.mark.parametrize("dtype", [INT8, UINT8, INT16])

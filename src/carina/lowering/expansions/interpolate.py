@@ -1,8 +1,10 @@
 """Bilinear resizing: a depthwise convolution for each phase where the weights repeat, else weighted gathers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import groupby
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -11,15 +13,16 @@ from carina.graph.build import GraphBuilder
 from carina.graph.ir import Value
 from carina.graph.ops import BinaryKind, Conv, Interpolate, Slice, Taps
 from carina.lowering.expansions import limits
-from carina.lowering.expansions.arithmetic import along
+from carina.lowering.expansions.arithmetic import along, shifted
 from carina.lowering.stages import magnitude
-from carina.numerics.scaling import Stage
+from carina.numerics.scaling import Rounding, Scale, Stage
 from carina.numerics.types import INT16, INT32, INT64, DType, ceil_div
 from carina.numerics.window import Axis, Window
 
 _MOST_PHASES: Final = 64
 _MOST_JOINT_PHASES: Final = 16  # Past this, one axis after the other takes fewer operations.
 _MOST_WEIGHT: Final = 255
+_LEAST_BAND: Final = 2  # Rows of output for each row of input, from which bands beat gathers.
 
 
 class _Phases(NamedTuple):
@@ -127,19 +130,46 @@ def _by_gathers(op: Interpolate, builder: GraphBuilder) -> Value:
     largest = magnitude(op.input.dtype) * math.prod(sizes) // math.prod(gains)
     if largest > 1 << 31:
         raise limits.SUM_RANGE.refusal(f"its weighted {op.input.dtype} values can sum to {largest:,}")
-    x = op.input if op.input.dtype == INT16 else builder.rescale(op.input, INT16)
-    for axis, taps, gain in ((2, _merged(op.columns), gains[1]), (1, _merged(op.rows), gains[0])):
-        ends = [
-            builder.binary(
-                BinaryKind.MUL, builder.take(x, axis, indices), along(weights // gain, axis, 4, x.dtype), INT32
-            )
-            for indices, weights in ((taps.low, taps.low_weight), (taps.high, taps.high_weight))
-        ]
-        x = builder.binary(BinaryKind.ADD, ends[0], ends[1], INT32)
-    return builder.rescale(x, op.result.dtype, _amplified(op.stage, math.prod(gains)))
+    rows, columns = (_merged(taps, gain) for taps, gain in zip((op.rows, op.columns), gains))
+    x = _mixed(builder, op.input if op.input.dtype == INT16 else builder.rescale(op.input, INT16), 2, columns)
+    dtype, stage, lift = op.result.dtype, _amplified(op.stage, math.prod(gains)), 1
+    scale = stage.uniform
+    if scale and scale.rounding is Rounding.AWAY and scale.multiplier.bit_count() == 1 and largest < 1 << 29:
+        # Twice the sum leaves TFLite's first rounding nothing to do, and its second takes ties away from zero.
+        shift = scale.shift - scale.multiplier.bit_length() + 1
+        if 0 < shift < 31:
+            halved = Scale(1 << 30, 31 + shift, Rounding.DOUBLE)
+            lift, stage = 2, Stage.of(dtype, halved, stage.zero, (stage.low, stage.high))
+    total, *others = set((rows.low_weight + rows.high_weight).tolist())
+    even = not others and total.bit_count() == 1 and set((rows.high - rows.low).tolist()) <= {0, 1}
+    if not even or largest * lift >= 1 << 30 or len(rows.low) < _LEAST_BAND * x.shape[1]:
+        lifted = rows._replace(low_weight=lift * rows.low_weight, high_weight=lift * rows.high_weight)
+        return builder.rescale(_mixed(builder, x, 1, lifted), dtype, stage)
+    x = builder.binary(BinaryKind.MUL, x, lift * total, INT32)
+    return builder.concat([builder.rescale(band, dtype, stage) for band in _bands(builder, x, rows, total)], 1)
 
 
-def _merged(taps: Taps) -> Taps:
+def _mixed(builder: GraphBuilder, x: Value, axis: int, taps: Taps) -> Value:
+    low, high = (
+        builder.binary(BinaryKind.MUL, builder.take(x, axis, indices), along(weights, axis, 4, x.dtype), INT32)
+        for indices, weights in ((taps.low, taps.low_weight), (taps.high, taps.high_weight))
+    )
+    return builder.binary(BinaryKind.ADD, low, high, INT32)
+
+
+def _bands(builder: GraphBuilder, x: Value, rows: Taps, total: int) -> Iterator[Value]:
+    """The rows between each two of `x`, which holds multiples of `total`. Broadcasts take the place of gathers."""
+    divided = shifted(total.bit_length() - 1)
+    for low, run in groupby(range(len(rows.low)), rows.low.tolist().__getitem__):
+        members = list(run)
+        top, high = builder.slice(x, 1, low, 1), int(rows.high[members].max())
+        slope = builder.binary(BinaryKind.SUB, builder.slice(x, 1, high, 1), top, INT32)
+        # Only one operand of a kernel can broadcast, so each row has a product of its own.
+        rises = [builder.binary(BinaryKind.MUL, slope, n, INT32, divided) for n in rows.high_weight[members].tolist()]
+        yield builder.binary(BinaryKind.ADD, builder.concat(rises, 1), top, INT32)
+
+
+def _merged(taps: Taps, gain: int = 1) -> Taps:
     """Where both taps are one position, the first gets the whole weight."""
     moved = taps.high_weight * (taps.low == taps.high)
-    return taps._replace(low_weight=taps.low_weight + moved, high_weight=taps.high_weight - moved)
+    return taps._replace(low_weight=(taps.low_weight + moved) // gain, high_weight=(taps.high_weight - moved) // gain)
