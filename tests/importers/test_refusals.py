@@ -165,3 +165,11 @@ def test_the_advice_for_an_embedding_fits_its_cause():
     graph = imported(data).graphs[0]
     (refusal,) = lower(graph, load_target("ethos-u55-128")).operators.values()
     assert "Ethos-U85" in str(refusal)
+
+
+def test_a_quantised_model_is_not_told_to_quantise():
+    net = Net()
+    reals = net.op("DEQUANTIZE", [net.input((1, 5))], dtype="float32")
+    data = net.build(net.op("NEG", [net.op("CUMSUM", [reals, 1])]))
+    assert refusals(data) == [("DEQUANTIZE", "float-edge"), ("CUMSUM", "left-in-float"), ("NEG", "left-in-float")]
+    assert not imported(data).notes

@@ -15,6 +15,11 @@ FLOAT_EDGE: Final = Limit(
     "only the CPU can convert between floats and integers",
     "at a model's input or output, compile with --integer-io; elsewhere, quantise the float operators beside it",
 )
+LEFT_FLOAT: Final = Limit(
+    "left-in-float",
+    "the NPU cannot run an operator that the converter left in floats",
+    "build it from operators that the converter can quantise to this type, or do it after the model",
+)
 FLOAT_INPUT: Final = Limit(
     "float-input",
     "only the CPU can cast a float input",

@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from carina.errors import Refusal
+from carina.errors import Limit, Refusal
 from carina.formats.tflite import Operator, Subgraph
 from carina.graph.evaluate import evaluate_op
 from carina.graph.ir import Foreign, Graph, Op, Origin, State, Value
@@ -21,6 +21,7 @@ from carina.importers.tflite.size_arithmetic import worked_out
 from carina.numerics.types import Array
 
 _READS_ONLY_SHAPE: Final = ("SHAPE", "RANK", "ZEROS_LIKE")
+_FLOAT_LIMITS: Final = (limits.FLOAT, limits.FLOAT_EDGE, limits.LEFT_FLOAT)
 _MANY_RESULTS: Final = ("SPLIT", "SPLIT_V", "UNPACK")
 _MOST_FOLDED_GROWTH: Final = 1 << 16  # Elements. Beyond it, repeating a constant on the NPU costs less than storing it.
 
@@ -60,6 +61,7 @@ class SubgraphImporter:
         self.scope, self.islands = Scope(subgraph, lean), Islands()
         self.nodes: list[Op | Foreign] = []
         self.optional: set[Foreign] = set()  # Float operators that go if only tables read their results.
+        self.dequantised: set[int] = set()  # Tensors that the CPU makes from quantised activations.
         self.states: list[State] = []
         self.variables: dict[int, State] = {}  # Resource variables, each by its first handle.
         self.last_users: dict[int, int] = {}  # For each variable on the CPU, the last node that may write it.
@@ -94,7 +96,7 @@ class SubgraphImporter:
             elif known := worked_out(call):
                 self.define(call, [known])
             elif refusal := self.screen(call):
-                is_island = refusal.limit in (limits.FLOAT, limits.FLOAT_EDGE) and self.islands.extend(call)
+                is_island = refusal.limit in _FLOAT_LIMITS and self.islands.extend(call)
                 foreign = self.leave(call, refusal)
                 if is_island:
                     self.optional.add(foreign)
@@ -138,12 +140,8 @@ class SubgraphImporter:
             if number < 0:
                 continue
             if tensor.dtype.kind not in "iub" or tensor.type == "RESOURCE":
-                limit = limits.FLOAT_EDGE if operator.kind in ("QUANTIZE", "DEQUANTIZE") else limits.FLOAT
-                if operator.kind == "CAST" and number in self.subgraph.inputs:
-                    limit = limits.FLOAT_INPUT
-                return (limit if tensor.dtype.kind == "f" else limits.ELEMENT_TYPE).refusal(
-                    f"it has {describe(tensor)}"
-                )
+                limit = self.float_limit(operator, number) if tensor.dtype.kind == "f" else limits.ELEMENT_TYPE
+                return limit.refusal(f"it has {describe(tensor)}")
             if tensor.sparsity:
                 return limits.SPARSE.refusal(f"{describe(tensor)} is sparse")
             if 0 in tensor.shape and (number in operator.outputs or _needs_elements(operator, number)):
@@ -153,6 +151,14 @@ class SubgraphImporter:
         if len(operator.outputs) != 1 and not (operator.outputs and operator.kind in _MANY_RESULTS):
             raise call.invalid(f"has {len(operator.outputs)} results")
         return rule.refusal(call) if reads or not operator.inputs else None
+
+    def float_limit(self, operator: Operator, number: int) -> Limit:
+        """To quantise the model is no advice for one that already is."""
+        if operator.kind in ("QUANTIZE", "DEQUANTIZE"):
+            return limits.FLOAT_EDGE
+        if operator.kind == "CAST" and number in self.subgraph.inputs:
+            return limits.FLOAT_INPUT
+        return limits.FLOAT if self.dequantised.isdisjoint(operator.inputs) else limits.LEFT_FLOAT
 
     def define(self, call: Call, values: Sequence[Value]) -> None:
         """Binds the operator's results to what its rule built."""
@@ -206,6 +212,9 @@ class SubgraphImporter:
         foreign = Foreign(
             tuple(map(self.scope.value, inputs)), tuple(map(self.scope.value, results)), call.origin, refusal
         )
+        dequantises = operator.kind == "DEQUANTIZE" and any(x.dtype.kind in "iu" for x in foreign.inputs)
+        if dequantises or not self.dequantised.isdisjoint(operator.inputs):
+            self.dequantised.update(operator.outputs)
         self.nodes.append(foreign)
         return foreign
 
