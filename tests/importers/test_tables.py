@@ -70,6 +70,23 @@ def test_a_float_island_is_one_table(kind, seeds):
         assert [type(node) for node in graph.nodes] == [Lookup]
 
 
+@pytest.mark.parametrize("kind", ["SELECT", "SELECT_V2"])
+@pytest.mark.parametrize("other", ["ZEROS_LIKE", "TANH", "constant", "another tensor"])
+def test_a_selection_within_an_island(kind, other):
+    net = Net()
+    x, mask = net.input((2, 256)), net.input((2, 256), "bool")
+    reals = net.dequantize(x)
+    if other == "constant":
+        rest = net.constant(np.full(x.shape, -1.5, np.float32))
+    else:
+        rest = net.op(other, [reals]) if other.isupper() else net.dequantize(net.unary("ABS", x))
+    chosen = net.emit(kind, [mask, reals, rest], [net.like(reals)])[0]
+    data = net.build(net.quantize(net.op("NEG", [chosen]), "int8"))
+    inputs = [np.tile(np.arange(-128, 128, dtype=np.int8), (2, 1)), np.arange(512).reshape(2, 256) < 256]
+    left = ["DEQUANTIZE", "DEQUANTIZE", kind, "NEG", "QUANTIZE"] if other == "another tensor" else []
+    assert_imports_exactly(data, [inputs], left)
+
+
 def test_a_cast_to_float_starts_an_island():
     net = Net()
     x = net.input((256,), "uint8")

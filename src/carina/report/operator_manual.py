@@ -49,7 +49,8 @@ def operator_manual() -> str:
         _paragraph(
             "Float operators between a DEQUANTIZE and a QUANTIZE become one table if they depend only on the "
             "dequantised tensor and on constants of a single value. A product or quotient of two 8-bit tensors becomes "
-            "a table and a multiplication, if that gives all 65,536 results. These may take part: "
+            "a table and a multiplication, if that gives all 65,536 results. A selection between two such "
+            "functions of one tensor becomes two tables. These may take part: "
             f"{', '.join(sorted(islands.KINDS))}. Tables use the host's C library, as TFLite does, so on another "
             "host an entry that is very near a tie may round the other way."
         ),

@@ -8,13 +8,14 @@ import numpy as np
 
 from carina.errors import Refusal
 from carina.graph.ir import Value
+from carina.graph.ops import Select
 from carina.importers.tflite.activations import RELU_BOUNDS, gelu_of, sigmoid
 from carina.importers.tflite.arithmetic import aligned
 from carina.importers.tflite.call import BYTES, QUANTISED, RULES, Call, Operand
 from carina.importers.tflite.multipliers import FUSED_BOUNDS, nearest_each
 from carina.importers.tflite.products import as_product
 from carina.importers.tflite.tables import F32, Function, every_value, in_single, reals_of, stored
-from carina.numerics.types import Array, value_range
+from carina.numerics.types import BOOL, Array, value_range
 
 _UNARY: Final[dict[str, Function]] = {
     "ABS": np.abs,
@@ -26,6 +27,7 @@ _UNARY: Final[dict[str, Function]] = {
     "CEIL": np.ceil,
     "ROUND": np.rint,
     "SIGN": np.sign,
+    "ZEROS_LIKE": np.zeros_like,
     "EXP": in_single("exp"),
     "LOG": in_single("log"),
     "SIN": in_single("sin"),
@@ -54,7 +56,8 @@ _MOVEMENTS: Final = (
     *("RESIZE_NEAREST_NEIGHBOR", "SPLIT", "SPLIT_V", "UNPACK"),
 )
 ELEMENTWISE: Final = ("CAST", *_UNARY, *RELU_BOUNDS, "LEAKY_RELU", "GELU", *_BINARY)
-KINDS: Final = (*ELEMENTWISE, *_MOVEMENTS)
+_SELECTIONS: Final = ("SELECT", "SELECT_V2")
+KINDS: Final = (*ELEMENTWISE, *_SELECTIONS, *_MOVEMENTS)
 
 
 class Island(NamedTuple):
@@ -62,7 +65,7 @@ class Island(NamedTuple):
 
     source: Value
     reals: Array  # An axis for each source.
-    second: Value | None = None
+    second: Value | None = None  # If it is of bool, it selects between two functions of `source`.
 
     @property
     def size(self) -> int:
@@ -117,6 +120,8 @@ class Islands:
         if kind in _MOVEMENTS and not second and call.has(slot := RULES[kind].slot) and inputs[slot] in self.known:
             moved = RULES[kind].translate(_Moving(call, inputs[slot], source))
             return [Island(value, reals) for value in ([moved] if isinstance(moved, Value) else moved)]
+        if kind in _SELECTIONS:
+            return self._selected(call, source)
         arguments = [each for number in inputs if (each := self._reals(call, number)) is not None]
         if len(arguments) < len(inputs):
             return []
@@ -127,6 +132,18 @@ class Islands:
             (source, second), arguments = aligned(call, *operands)[1], [reals[:, None], islands[1].reals]
         applied = _applied(call, arguments)
         return [] if applied is None else [Island(source, applied, second)]
+
+    def _selected(self, call: Call, source: Value) -> list[Island]:
+        """A choice between two functions of one tensor, element by element."""
+        mask, sides = call.input(0), call.operator.inputs[:0:-1]
+        if len(sides) != 2 or mask.dtype != BOOL or mask.shape != source.shape:
+            return []
+        if any(side.source is not source or side.second for number in sides if (side := self.known.get(number))):
+            return []
+        choices = [each for number in sides if (each := self._reals(call, number)) is not None]
+        if len(choices) < 2 or call.output().shape != source.shape:
+            return []
+        return [Island(source, np.stack(np.broadcast_arrays(*choices), 1), call.reshape(mask.value, source.shape))]
 
     def _reals(self, call: Call, number: int) -> Array | None:
         """An island, or a constant of one value."""
@@ -151,6 +168,9 @@ class Islands:
         if (undefined & ~np.isnan(steps) & (table != extreme)).any():
             return None
         table[undefined] = extreme
+        if island.second and island.second.dtype == BOOL:
+            false, true = (call.lookup(island.source, column.copy()) for column in table.T)
+            return call.reshape(call.add(Select, true.shape, y.dtype, island.second, true, false), y.shape)
         if island.second:
             product = as_product(call, island.source, island.second, table, y.zero) if y.dtype in BYTES else None
             return product and call.reshape(product, y.shape)
