@@ -9,9 +9,10 @@ import carina
 from carina.errors import TooLarge
 from carina.formats.tflite import read_model
 from carina.formats.tflite_writer import write_model
+from carina.graph.ops import Conv
 from carina.importers.tflite.sizes import with_sizes_resolved
 from tests.support.compiled import cpu_operators
-from tests.support.imported import refusals
+from tests.support.imported import imported, refusals
 from tests.support.oracle import LiteRT, assert_equal_outputs
 from tests.support.random_graphs import one_layer
 from tests.support.random_layers import LAYERS
@@ -117,3 +118,18 @@ def test_run_time_floor_division_stays_on_the_cpu():
     net = Net()
     data = net.build(integers(net, "FLOOR_DIV", [net.input((3,), "int32"), 2], (3,)))
     assert refusals(data) == [("FLOOR_DIV", "operator")]
+
+
+@pytest.mark.parametrize("margins, crops", [((0, 0), (0, 0)), ((3, 3), (0, 0)), ((4, 5), (1, 2))])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_dilated_signal_is_one_convolution(margins, crops, axis):
+    net, length = Net(), (18 + sum(margins)) // 3
+    phases = net.op("SPACE_TO_BATCH_ND", [net.input((2, 18, 4), zero=9), [3], [margins]], (6, length, 4))
+    image = net.op("EXPAND_DIMS", [phases, axis], np.insert(phases.shape, axis, 1))
+    y = net.reshape(net.conv(image, 5, (1, 3) if axis == 1 else (3, 1), padding="VALID"), (6, length - 2, 5))
+    data = net.build(net.op("BATCH_TO_SPACE_ND", [y, [3], [crops]], (2, 3 * (length - 2) - sum(crops), 5)))
+    x = np.random.default_rng(0).integers(-128, 128, (2, 18, 4), np.int8)
+    # TFLite Micro's SPACE_TO_BATCH_ND pads with stale bytes.
+    assert_equal_outputs(carina.Interpreter(carina.compile(data)).run(x), LiteRT(data).run([x]))
+    (conv,) = (node for node in imported(data).graphs[0].nodes if isinstance(node, Conv))
+    assert conv.window.columns.dilation == (3 if axis == 1 else 1)

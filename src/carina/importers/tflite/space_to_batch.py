@@ -1,4 +1,4 @@
-"""SPACE_TO_BATCH_ND and its inverse, which old converters put around a convolution in place of a dilation."""
+"""SPACE_TO_BATCH_ND and its inverse, which converters put around a convolution in place of a dilation."""
 
 import math
 from dataclasses import replace
@@ -7,6 +7,7 @@ from carina.graph.ir import Value
 from carina.graph.ops import Conv
 from carina.importers.tflite.call import ANY_TYPE, Call, describe, imports
 from carina.importers.tflite.movement import amounts_of, padded, padding_value, rearranged, select_ranges
+from carina.numerics.types import Shape
 from carina.numerics.window import Axis, Window
 
 
@@ -51,18 +52,32 @@ def batch_to_space(call: Call) -> Value:
 
 def _dilated(call: Call, blocks: list[int], crops: list[tuple[int, int]], result: Value) -> Value | None:
     """One convolution in place of all three operators. The other two are dropped if nothing else reads them."""
-    middle = call.producer(0, "CONV_2D", "DEPTHWISE_CONV_2D")
-    first, conv = (middle.producer(0, "SPACE_TO_BATCH_ND"), middle.last()) if middle else (None, None)
-    if first is None or not isinstance(conv, Conv) or first.integers(1) != blocks:
+    middle = _behind_reshape(call, "CONV_2D", "DEPTHWISE_CONV_2D")
+    first, conv = (_behind_reshape(middle, "SPACE_TO_BATCH_ND"), middle.last()) if middle else (None, None)
+    if middle is None or first is None or not isinstance(conv, Conv) or first.integers(1) != call.integers(1):
         return None
     if any(axis != Axis(axis.taps) for axis in conv.window):
         return None
-    x, margins = first.input().value, amounts_of(first, 2, 2)
+    x, margins = first.input().value, amounts_of(first, 2, len(first.integers(1)))
+    shape, before, after = result.shape, first.output().shape, call.input().shape
+    if len(x.shape) == 3:  # A signal, which Keras convolves as an image of one row.
+        x, shape, before, after = call.reshape(x, _row(x.shape)), _row(shape), _row(before), _row(after)
+        blocks, margins, crops = blocks[::-1], [(0, 0), *margins], crops[::-1]
+    if (middle.input().shape, middle.output().shape) != (before, after):
+        return None
     margins = [(margin[0] - crop[0], margin[1] - crop[1]) for margin, crop in zip(margins, crops)]
     if min(*margins[0], *margins[1]) < 0:
         return None
     # The passes fold this padding into the window.
-    x, fused = _padded(call, first, x, margins), Value(result.shape, result.dtype)
+    x, fused = _padded(call, first, x, margins), Value(shape, result.dtype)
     window = Window(*(Axis(axis.taps, 1, block) for axis, block in zip(conv.window, blocks)))
     call.nodes.append(replace(conv, result=fused, origin=call.origin, input=x, window=window))
     return fused
+
+
+def _behind_reshape(call: Call, *kinds: str) -> Call | None:
+    return (call.producer(0, "RESHAPE", "EXPAND_DIMS", "SQUEEZE") or call).producer(0, *kinds)
+
+
+def _row(signal: Shape) -> Shape:
+    return (signal[0], 1, signal[1], signal[-1])
