@@ -51,6 +51,11 @@ def lower_binary(op: Binary, builder: KernelBuilder) -> Strided | Value | None:
         return with_common_operands(op, graph, INT32 if op.kind in _SHIFTS else INT16)
     if op.kind in _SHIFTS and (simpler := _simpler_shift(op, graph)) is not None:
         return simpler
+    if not unscaled and not builder.capabilities.native and (op.a.data is not None or op.b.data is not None):
+        from carina.lowering.offsets import as_depthwise
+
+        if (convolved := as_depthwise(op, builder)) is not None:
+            return convolved
 
     a, b = magnitude(source, op.a_zero), magnitude(source, op.b_zero)
     largest = a * b if op.kind is BinaryKind.MUL else a + b if unscaled else 1 << 31

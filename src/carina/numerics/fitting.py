@@ -12,6 +12,7 @@ _MOST_WEIGHT: Final = 255
 _ROUNDS: Final = slice(0, 1), slice(1, 4), slice(4, 20)  # Of the pairs of weights, best first.
 _MOST_LEFT: Final = 2  # With many more channels unsolved than a round is likely to solve, the search gives up.
 _BIASES: Final = 0, -1, 1
+_OFFSET_TRIES: Final = 32
 _ZERO_POINTS: Final = 32
 _LINE_SHIFT: Final = 24
 
@@ -19,7 +20,7 @@ _LINE_SHIFT: Final = 24
 class Mix(NamedTuple):
     """stage(bias + weights @ terms)."""
 
-    weights: Array  # [channels, 2]
+    weights: Array  # [channels, terms]
     bias: Array
     stage: Stage
 
@@ -51,6 +52,25 @@ def fit_mix(terms: Array, gains: Array, wanted: Array, like: Stage) -> Mix | Non
                     stage = Stage(found[3], found[4], Rounding.DOUBLE, like.zero, like.low, like.high)
                     exact = np.array_equal(apply_stage(terms.T @ found[:2] + found[2], stage, INT64), wanted)
                     return Mix(found[:2].T, found[2], stage) if exact else None
+    return None
+
+
+def fit_offsets(inputs: Array, offsets: Array, wanted: Array, like: Stage) -> Mix | None:
+    """One weight for each channel, where `wanted` [inputs, channels] is close to a multiple of input + offset."""
+    lows, highs = (bound - like.zero for bound in _bounds(wanted.T, like.low, like.high))
+    sizes = np.arange(_MOST_WEIGHT, _MOST_WEIGHT // 2, -1)
+    exact = offsets[:, None] * sizes
+    ranked = sizes[np.argsort(np.abs(exact - np.rint(exact)), axis=1, kind="stable")]
+    found, left = np.zeros((3, len(offsets)), INT64), np.arange(len(offsets))
+    for rank in range(_OFFSET_TRIES):
+        weights = ranked[left, rank]
+        bias = np.rint(weights * offsets[left])
+        multipliers = _multipliers(weights[:, None] * inputs + bias[:, None], lows[left], highs[left], 31)
+        found[:, left] = weights, bias, multipliers
+        if not (left := left[multipliers == 0]).size:
+            stage = Stage(found[2], np.full(len(offsets), 31), Rounding.NATURAL, like.zero, like.low, like.high)
+            agrees = np.array_equal(apply_stage(inputs[:, None] * found[0] + found[1], stage, INT64), wanted)
+            return Mix(found[:1].T, found[1], stage) if agrees else None
     return None
 
 
