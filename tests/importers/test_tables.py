@@ -48,6 +48,14 @@ def test_a_negative_slope_rounds_its_ties_as_tflite_does(alpha, dtype):
     assert_imports_exactly(net.build(net.unary("LEAKY_RELU", x, alpha=alpha, scale=x.scale)), every_input(x))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("reach", [85, 300])
+def test_an_exponential_that_overflows_float32(reach, dtype):
+    net = Net()
+    x = net.input((2 * half_range(dtype),), dtype, reach / half_range(dtype))
+    assert_imports_exactly(net.build(net.unary("EXP", x)), every_input(x))
+
+
 @pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
 def test_squashing_is_exact_beside_a_tie(kind):
     for step in range(1, 120, 7):

@@ -67,7 +67,9 @@ def knots(function: Function, low: np.float32, high: np.float32, gain: np.float3
     rounded = nearest_each(at_knots[:-1]).astype(F32)
     errors = nearest_each((at_knots[1:] + rounded) / F32(2)).astype(F32) - nearest_each(at_middles).astype(F32)
     last = nearest_each(function(np.array([high])) * gain)
-    return stored(np.append(rounded - nearest_each(errors / F32(2)).astype(F32), last), INT16)
+    points = np.append(rounded - nearest_each(errors / F32(2)).astype(F32), last)
+    # Where the function overflows float32, the error is not a number, and TFLite's knot comes out as 0.
+    return stored(np.where(np.isnan(points), 0, points), INT16)
 
 
 def interpolated(points: Array) -> Array:
