@@ -1,6 +1,7 @@
 """Points of the SRAM/cycles front, by the search's estimates."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from carina.numerics.types import round_up
 from carina.schedule.planner import UNLIMITED, Choice, Planner, Variant
@@ -12,7 +13,7 @@ _PLAINLY_SLOWER = 1.25  # Well past the error of an estimate.
 _PRECISION = 64  # A budget is found to one part in this many.
 _ESTIMATE_ERROR = 1.02
 _MOST_FLASH_GROWTH = 1.06  # Stripes that save SRAM take commands.
-_WORTH_TIMING = 0.85  # A rival that may be too slow is built only if it is this much smaller.
+_WORTH_TIMING = (0.89, 0.8)  # A rival that may be too slow is built only if it is this much smaller.
 _SMALL_STEPS, _SMALL_PAYLOAD_BYTES = 80, 400_000
 _MOST_STEPS_FOR_RIVALS = 500
 
@@ -60,8 +61,9 @@ def modest_choices(planner: Planner, variant: Variant, budget_bytes: int, tolera
     choices: list[Choice | None] = [near]
     if steps <= _MOST_STEPS_FOR_RIVALS:
         rival, others = None, planner.compact(variant.problem.kernels) if variant is planner.usual else []
-        for other in dict.fromkeys((variant, *others)):
-            most_bytes = int((rival or near).plan.budget_bytes * _WORTH_TIMING)
+        # The estimates do not always fall as the budget grows, so there are two places to start from.
+        for other, share in product(dict.fromkeys((variant, *others)), _WORTH_TIMING):
+            most_bytes = int((rival or near).plan.budget_bytes * share)
             rival = Front(other, most_bytes).least_within(acceptable * _ESTIMATE_ERROR, flash) or rival
         choices.append(rival)
     # The estimates are coarse for a short program, which is also quick to build and time.

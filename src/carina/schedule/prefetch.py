@@ -20,7 +20,7 @@ from carina.targets.family import Target
 
 _COMMAND_BYTES, _TRANSFER_BYTES = 64, 32
 _LEAST_CHUNK_BYTES = 1024
-_MOST_CHUNKS = 4
+_MOST_CHUNKS = 6
 _CAUTION = 1.1  # Transfers are planned as if they were this much slower.
 
 
@@ -101,8 +101,7 @@ class Prefetcher:
             # Room that is free before the port is would be taken in vain.
             clear = max(clear, begin + bisect_right(ready, port_free, 0, settled + 1) - 1)
             free = np.minimum.accumulate(room[clear:first][::-1])[::-1]
-            count = 1 if not len(free) or free[0] >= size else max(1, min(_MOST_CHUNKS, size // _LEAST_CHUNK_BYTES))
-            edges = [size * part // count & -16 for part in range(count + 1)]
+            edges = _chunk_edges(free, size)
             since = clear
             for low, high in zip(edges, edges[1:]):
                 clear = since + int(free.searchsorted(high))
@@ -199,6 +198,14 @@ class Prefetcher:
         adjacent = (first.source + copy.size_bytes, first.address + copy.size_bytes) == (table.source, table.address)
         free = table.earliest < copy.gap or table.earliest <= self._begin
         return adjacent and free and table.size_bytes / self._bandwidth < self._pause
+
+
+def _chunk_edges(free: Array, size_bytes: int) -> list[int]:
+    """Cuts a load where the room for it grows. `free` never falls from one piece to the next."""
+    edges, least = [0], max(_LEAST_CHUNK_BYTES, size_bytes // _MOST_CHUNKS)
+    while (piece := free.searchsorted(edges[-1] + least)) < len(free) and free[piece] < size_bytes:
+        edges.append(int(free[piece]) & -16)
+    return [*edges, size_bytes]
 
 
 def _until(loads: Sequence[Load], start: int, end: int) -> range:

@@ -23,9 +23,10 @@ from carina.targets.family import Target
 
 _NEAR_FASTEST = 1.01  # What `Performance` may give up for less SRAM,
 _NEAR_FASTEST_FOR_SIZE = 1.1  # and what `Size` may where no SRAM at all would do.
+_SLACK_FOR_SAVING, _LARGE_SAVING = 0.01, 0.9  # Either may give up this much more for this share of the SRAM.
 _NEAR_BUDGET = 1.05  # A draft that misses its budget by more is worth a second try.
 _WORTH_SLOWING = 0.997  # `Size` takes a slower schedule only if it is this much smaller.
-_QUICK_EFFORT, _FULL_EFFORT = 1_000_000, 10_000_000  # Of the allocator.
+_QUICK_EFFORT, _FULL_EFFORT = 3_000_000, 10_000_000  # Of the allocator.
 
 
 class Scheduled(NamedTuple):
@@ -101,8 +102,11 @@ class Scheduler:
         if len(built) < 2:
             return built[0][1] if built else None
         cycles = [self._cycles(scheduled) for _, scheduled in built]
-        near = (index for index, spent in enumerate(cycles) if spent <= min(cycles) * tolerance)
-        return built[min(near, key=lambda index: (built[index][0], cycles[index]))][1]
+        near, farther = (
+            min((built[index][0], spent, index) for index, spent in enumerate(cycles) if spent <= min(cycles) * most)
+            for most in (tolerance, tolerance + _SLACK_FOR_SAVING)
+        )
+        return built[(farther if farther[0] <= _LARGE_SAVING * near[0] else near)[2]][1]
 
     def _cycles(self, scheduled: Scheduled) -> float:
         return sum(play(stream, self._target).cycles for stream in scheduled.streams)
