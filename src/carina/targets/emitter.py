@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
-from carina.errors import InternalError
+from carina.errors import InternalError, TooLarge
+from carina.formats.limits import MOST_STREAM_BYTES
 from carina.numerics.window import Window
 from carina.program.commands import FeatureMap, Layout, Span, Wait
 from carina.targets import registers as common
@@ -28,6 +29,7 @@ class Emitter:
         self._pieces: list[bytes] = []
         self._waits: list[Wait] = []
         self._stream: list[bytes] = []
+        self._size_bytes = 0
 
     def set(self, writes: Iterable[Write]) -> None:
         held, pieces = self._held, self._pieces
@@ -76,6 +78,12 @@ class Emitter:
     def _end_command(self) -> None:
         self._stream.append(b"".join(self._pieces))
         self._pieces.clear()
+        self._size_bytes += len(self._stream[-1])
+        if self._size_bytes > MOST_STREAM_BYTES:
+            raise TooLarge(
+                f"a command stream passes the NPU's limit of {MOST_STREAM_BYTES:,} bytes",
+                help="give the model more SRAM, so that it needs fewer stripes, or split it",
+            )
 
 
 class MapEmitter:
