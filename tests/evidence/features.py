@@ -171,7 +171,8 @@ def _operand_features(operation, arithmetic, source, maps, shape, family):
     if family == "u55":
         scaling = operand_scaling(*scales, source)
         unequal = scaling.scaled == "both" and scaling.multiplier != scaling.b_multiplier
-        yield f"{_bits(source)} operand scaling: {scaling.scaled}{', unequal' * unequal}, swap={arithmetic.swap}"
+        swap = arithmetic.swap and scaling.scaled != "both"  # It cannot matter to two equal factors.
+        yield f"{_bits(source)} operand scaling: {scaling.scaled}{', unequal' * unequal}, swap={swap}"
         scales = scaling.scales(source)
     for scale in scales:
         if scale.whole_factor is None and scale.shift > 31:

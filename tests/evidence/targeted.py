@@ -104,6 +104,9 @@ def targeted_cases():
     yield tflite_case(
         "less-one-scale", net.build(net.binary("LESS", *[net.input((9, 9), "int16", 1 / 32) for _ in "ab"]))
     )
+    net = Net()
+    sums = net.reduce("SUM", net.input((1, 3, 4, 24), "int16", 1 / 4096), [3], keep=True, scale=1 / 2048)
+    yield tflite_case("sum-and-table", net.build(net.unary("EXP", sums)))
     for name, make in _AFTER_A_CONVOLUTION.items():
         net = Net()
         yield tflite_case(name, net.build(make(net, net.conv(net.input((1, 20, 20, 8)), 32))))
