@@ -91,7 +91,9 @@ class Oracle:
         tensors = [subgraph.tensors[number] for number in operator.inputs + operator.outputs if number >= 0]
         forms = tuple((t.type, t.shape, t.is_constant, t.quantisation and len(t.quantisation.scales)) for t in tensors)
         key = (operator.kind, repr(operator.options and vars(operator.options)), forms)
-        if _micro_has.get(key) or (not _lacks_shapes(subgraph, operator) and micro_survives(data, [values[n] for n in fed])):
+        if _micro_has.get(key) or (
+            not _lacks_shapes(subgraph, operator) and micro_survives(data, [values[n] for n in fed])
+        ):
             _micro_has[key] = True
             return Micro(data), fed
         self.stand_ins.add(operator.kind)
