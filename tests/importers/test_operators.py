@@ -29,7 +29,7 @@ def evaluated(data, *inputs):
 def test_operator(name, dtype, seeds):
     for seed in seeds:
         on_cpu = None if (name, dtype) in MAY_STAY_ON_THE_CPU else ()
-        assert_imports_exactly(one_layer(name, dtype, seed), on_cpu=on_cpu, lean=seed % 2)
+        assert_imports_exactly(one_layer(name, dtype, seed), on_cpu=on_cpu, lean=seed % 3)
 
 
 @needs_shared

@@ -11,6 +11,7 @@ from carina.runtime.samples import sample
 from tests.support.image_networks import image_network
 from tests.support.oracle import Oracle, assert_equal_outputs
 from tests.support.shared import MODELS, needs_shared
+from tests.support.tflite_builder import Net
 
 U55 = "ethos-u55-128"
 SMALL_PARTS = ["ethos-u55-32", "ethos-u55-64", U55, "ethos-u55-256", "ethos-u65-256", "ethos-u65-512", "ethos-u85-256"]
@@ -88,3 +89,12 @@ def test_a_dedicated_sram_is_a_hard_limit(seed, limit):
     assert compiled.compilation.fast_scratch_bytes <= limit
     inputs = sample(compiled.compilation.subgraphs[0].imported.inputs)
     assert_equal_outputs(carina.Interpreter(compiled).run(*inputs), Oracle(model).run(inputs))
+
+
+def test_a_batched_lstm_goes_row_by_row_only_where_nothing_else_fits():
+    net = Net()
+    model = net.build(net.lstm(net.input((3, 6, 16)), 32))
+    sweep(model, U55, 3)
+    least = carina.compile(model, U55, optimise="Size").report
+    roomier = carina.compile(model, U55, sram=least.sram_bytes * 3 // 2).report
+    assert 2 * roomier.cycles < least.cycles

@@ -90,7 +90,7 @@ def assert_lowers_exactly(graph, accelerator="ethos-u55-128", smallest=False):
     assert not isinstance(kernels, Refused), [str(refusal) for refusal in kernels.operators.values()]
     verify_kernels(kernels)
     options = Options("Size" if smallest else "Performance")
-    scheduler = Scheduler(kernels, lambda: None, target, options, lambda _: HostTraits(), ConstantPool())
+    scheduler = Scheduler(kernels, tuple, target, options, lambda _: HostTraits(), ConstantPool())
     scheduled = choose_schedule(scheduler, target.system, options, 0)
     payloads = tuple(
         write_payload(Payload(target.npu.accelerator, words, "COP1", False, scheduled.program.fast_scratch_bytes))

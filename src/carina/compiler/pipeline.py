@@ -1,8 +1,9 @@
 """A compile from end to end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from carina.compiler.budget import choose_schedule
@@ -136,7 +137,7 @@ def _schedule(
         if index:
             taken += round_up(program.arena_bytes, alignment)
         payloads = payloads_of(scheduled.words, target, options, program.fast_scratch_bytes)
-        lowered = usual if scheduled.kernels is usual.kernels else source.lean(index) or usual
+        lowered = next(form for form in chain([usual], source.lean(index)) if form.kernels is scheduled.kernels)
         levels[index] = Levels(*lowered, program, scheduled.streams, payloads)
 
     plans = [CompiledSubgraph((), {}, 0)] * len(model.subgraphs)
@@ -153,9 +154,8 @@ def _schedule(
     return tuple(each for _, each in sorted(levels.items())), plans, pool.to_bytes()
 
 
-def _lean_kernels(source: Source, index: int) -> Kernels | None:
-    lean = source.lean(index)
-    return lean.kernels if lean else None
+def _lean_kernels(source: Source, index: int) -> Iterator[Kernels]:
+    return (form.kernels for form in source.lean(index))
 
 
 def _running(model: Model, callees: Mapping[tuple[int, int], tuple[int, ...]]) -> list[int]:

@@ -1,6 +1,6 @@
 """From a source file to Kernels. An operator is supported exactly when it lowers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -29,12 +29,13 @@ class Source(NamedTuple):
     subgraphs: tuple[Lowered, ...]
     callees: Mapping[tuple[int, int], tuple[int, ...]]
     notes: tuple[str, ...]
-    lean: Callable[[int], Lowered | None]  # A subgraph in the forms that need least memory, if those differ.
+    lean: Callable[[int], Iterable[Lowered]]  # A subgraph in ever smaller and slower forms, each made on demand.
 
 
 def lower_tflite(model: Model, target: Target, options: Options) -> Source:
     """Tries everything on the NPU, and imports again without what was refused."""
     from carina.importers.tflite import import_model
+    from carina.importers.tflite.call import Leanness
 
     if model.has_open_sizes:
         from carina.importers.tflite.sizes import with_sizes_resolved
@@ -56,11 +57,17 @@ def lower_tflite(model: Model, target: Target, options: Options) -> Source:
             raise InternalError(f"an operator on the CPU was refused by the NPU: {next(iter(refused.values()))}")
         on_cpu |= refused
     lowered = tuple(attempt for attempt in attempts if isinstance(attempt, Lowered))
-    lean_graphs = cache(lambda: import_model(model, on_cpu, options.ignore_ops, lean=True).graphs)
+    lean_graphs = cache(lambda leanness: import_model(model, on_cpu, options.ignore_ops, leanness).graphs)
 
     @cache
-    def lean(index: int) -> Lowered | None:
-        return _lean(_with_outputs_written(lean_graphs()[index], options), target, lowered[index])
+    def leaner(index: int, leanness: Leanness, than: Kernels) -> list[Lowered]:
+        return _lean(_with_outputs_written(lean_graphs(leanness)[index], options), target, than)
+
+    def lean(index: int) -> Iterator[Lowered]:
+        usual = lowered[index]
+        yield from (first := leaner(index, Leanness.LEAN, usual.kernels))
+        if usual.imported.states:
+            yield from leaner(index, Leanness.ROW_BY_ROW, (usual, *first)[-1].kernels)
 
     return Source(_with_outputs_apart(model, lowered[0].imported), lowered, imported.callees, imported.notes, lean)
 
@@ -93,7 +100,7 @@ def lower_tosa(data: bytes, target: Target, options: Options) -> Source:
             *([f"{len(others)} more operators are refused too"] if others else []),
             help=refusal.limit.remedy,
         )
-    return Source(model, tuple(lowered), {}, (), cache(lambda index: _lean(graphs[index], target, lowered[index])))
+    return Source(model, tuple(lowered), {}, (), cache(lambda i: _lean(graphs[i], target, lowered[i].kernels)))
 
 
 def _attempt(graph: Graph, target: Target, lean: bool) -> Lowered | Refused:
@@ -102,15 +109,16 @@ def _attempt(graph: Graph, target: Target, lean: bool) -> Lowered | Refused:
     return kernels if isinstance(kernels, Refused) else Lowered(graph, rewritten, kernels)
 
 
-def _lean(graph: Graph, target: Target, usual: Lowered) -> Lowered | None:
+def _lean(graph: Graph, target: Target, known: Kernels) -> list[Lowered]:
+    """The graph's lean form, unless it is the known one."""
     attempt = _attempt(graph, target, True)
-    return None if isinstance(attempt, Refused) or _outline(attempt) == _outline(usual) else attempt
+    return [] if isinstance(attempt, Refused) or _outline(attempt.kernels) == _outline(known) else [attempt]
 
 
-def _outline(lowered: Lowered) -> list[object]:
+def _outline(kernels: Kernels) -> list[object]:
     return [
         step.node.origin if isinstance(step, HostCall) else [view[1:] for view in (*step.inputs, step.output)]
-        for step in lowered.kernels.steps
+        for step in kernels.steps
     ]
 
 

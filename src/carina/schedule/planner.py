@@ -1,6 +1,6 @@
 """Plans for one subgraph at any budget, over the choices that the search itself takes as given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class Planner:
     def __init__(
         self,
         kernels: Kernels,
-        lean: Callable[[], Kernels | None],
+        lean: Callable[[], Iterable[Kernels]],
         target: Target,
         options: Options,
         traits: Callable[[HostCall], HostTraits],
@@ -96,7 +96,7 @@ class Planner:
 
     @cached_property
     def lean(self) -> Variant | None:
-        kernels = self._lean()
+        kernels = next(iter(self._lean()), None)
         return self._variant(kernels, self._orders(kernels)[0], False) if kernels else None
 
     def compact(self, kernels: Kernels) -> list[Variant]:
@@ -108,7 +108,7 @@ class Planner:
         """Every form and order, with the layouts for speed and with those for size."""
         found = (
             self._variant(kernels, order, compact)
-            for kernels in filter(None, (self.usual.problem.kernels, self._lean()))
+            for kernels in (self.usual.problem.kernels, *self._lean())
             for order in self._orders(kernels)
             for compact in (False, True)
         )

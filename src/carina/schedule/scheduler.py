@@ -1,6 +1,6 @@
 """Picks the point of the SRAM/cycles front that the user asked for, and makes its Program."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import count, islice
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Scheduler:
     def __init__(
         self,
         kernels: Kernels,
-        lean: Callable[[], Kernels | None],
+        lean: Callable[[], Iterable[Kernels]],
         target: Target,
         options: Options,
         traits: Callable[[HostCall], HostTraits],

@@ -6,6 +6,7 @@ where they lie. The rest of its memory is a buffer of the caller's, which is liv
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Final, NamedTuple
 
 from carina.compiler.budget import choose_schedule, over_budget
@@ -74,18 +75,17 @@ def _build(
 
     def schedule(index: int) -> tuple[Levels, Pool]:
         own = options._replace(separate_io_regions=True, cop_format="COP2") if index else options
-        usual, leans = _adapted(source.subgraphs[index], index > 0, levels), list[Lowered]()
+        usual = _adapted(source.subgraphs[index], index > 0, levels)
+        leans = cache(lambda: [_adapted(form, index > 0, levels) for form in source.lean(index)])
 
-        def lean_kernels() -> Kernels | None:
-            if not leans and (found := source.lean(index)):
-                leans.append(_adapted(found, index > 0, levels))
-            return leans[0].kernels if leans else None
+        def lean_kernels() -> list[Kernels]:
+            return [form.kernels for form in leans()]
 
         # With no traits, calls keep the source's order, which the check relies on.
         scheduler = Scheduler(usual.kernels, lean_kernels, target, own, lambda _: HostTraits(), pool)
         found = choose(source.subgraphs[index].imported, scheduler)
         payloads = payloads_of(found.words, target, own, found.program.fast_scratch_bytes)
-        lowered = usual if found.kernels is usual.kernels else leans[0]
+        lowered = usual if found.kernels is usual.kernels else next(f for f in leans() if f.kernels is found.kernels)
         return Levels(*lowered, found.program, found.streams, payloads), found.pool
 
     for index in reversed(range(len(source.subgraphs))):

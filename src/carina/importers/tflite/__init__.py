@@ -22,6 +22,7 @@ from carina.importers.tflite import (  # noqa: F401  Each adds its rules to the 
     space_to_batch,
     svdf,
 )
+from carina.importers.tflite.call import Leanness
 from carina.importers.tflite.limits import FLOAT, HOW_TO_QUANTISE, IGNORED
 from carina.importers.tflite.resources import plan_resources
 from carina.importers.tflite.subgraph import SubgraphImporter, shared_variables
@@ -37,12 +38,9 @@ def import_model(
     model: Model,
     on_cpu: Mapping[tuple[int, int], Refusal] = MappingProxyType({}),
     ignore_ops: frozenset[str] = frozenset(),
-    lean: bool = False,
+    lean: Leanness = Leanness.FASTEST,
 ) -> Imported:
-    """Operators in `on_cpu`, by subgraph and position, and those of a kind in `ignore_ops` become Foreign.
-
-    With `lean`, an operator that has several forms takes the one that needs least memory, not the fastest.
-    """
+    """Operators in `on_cpu`, by subgraph and position, and those of a kind in `ignore_ops` become Foreign."""
     refusals: list[dict[int, Refusal]] = [
         {
             position: IGNORED.refusal(f"{operator.kind} is ignored")

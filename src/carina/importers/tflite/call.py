@@ -1,6 +1,7 @@
 """What a rule sees of one source operator, and the table of rules."""
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
 from carina.errors import InvalidModel, Limit, Refusal
@@ -31,10 +32,18 @@ class Operand(NamedTuple):
         return self.tensor.dtype
 
 
+class Leanness(IntEnum):
+    """Which form an operator takes, if it has several."""
+
+    FASTEST = 0
+    LEAN = 1
+    ROW_BY_ROW = 2  # A recurrent layer also takes its batch a row at a time, which is several times slower.
+
+
 class Scope:
     """What is known of one subgraph so far."""
 
-    def __init__(self, subgraph: Subgraph, lean: bool) -> None:
+    def __init__(self, subgraph: Subgraph, lean: Leanness) -> None:
         self.subgraph, self.lean = subgraph, lean
         self.values: dict[int, Value] = {}
         self.producers: dict[int, Call] = {}  # Of the tensors that rules have defined.

@@ -12,7 +12,7 @@ from carina.formats.tflite import Operator, Subgraph
 from carina.graph.evaluate import evaluate_op
 from carina.graph.ir import Foreign, Graph, Op, Origin, State, Value
 from carina.importers.tflite import limits
-from carina.importers.tflite.call import RULES, Call, Scope, describe, reset_value
+from carina.importers.tflite.call import RULES, Call, Leanness, Scope, describe, reset_value
 from carina.importers.tflite.custom import result_shapes
 from carina.importers.tflite.islands import Islands
 from carina.importers.tflite.resources import KINDS as RESOURCE_KINDS
@@ -54,7 +54,7 @@ class SubgraphImporter:
         on_cpu: Mapping[int, Refusal],
         first_position: int = 0,
         resources: Resources | None = None,
-        lean: bool = False,
+        lean: Leanness = Leanness.FASTEST,
     ) -> None:
         self.subgraph, self.index, self.first_position, self.resources = subgraph, index, first_position, resources
         self.on_cpu = {**shared_variables(subgraph, False), **(resources.refusals if resources else {}), **on_cpu}

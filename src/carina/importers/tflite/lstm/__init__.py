@@ -1,7 +1,7 @@
 """UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled over time."""
 
 from carina.graph.ir import Value
-from carina.importers.tflite.call import Call, imports
+from carina.importers.tflite.call import Call, Leanness, imports
 from carina.importers.tflite.limits import LSTM_FORM, LSTM_STEPS, MOST_LSTM_STEPS, SCALE_RATIO
 from carina.importers.tflite.lstm.cell import CELL, HIDDEN, Cell
 from carina.importers.tflite.lstm.plain import PlainCell
@@ -18,8 +18,8 @@ def lstm(call: Call) -> Value:
     x, batch_axis = call.reshape(cell.x.value, (1, *cell.x.shape)), 2 if cell.time_major else 1
     states = [call.reshape(state.value, (1, 1, cell.batch, -1)) for state in (cell.hidden, cell.memory)]
     # The rows of a batch are independent, so one at a time needs least memory.
-    by_rows = call.scope.lean and isinstance(cell, PlainCell) and steps * cell.batch <= MOST_LSTM_STEPS
-    rows = 1 if by_rows else cell.batch
+    separable = isinstance(cell, PlainCell) and steps * cell.batch <= MOST_LSTM_STEPS
+    rows = 1 if separable and call.scope.lean == Leanness.ROW_BY_ROW else cell.batch
     runs = [
         _unrolled(cell, call.slice(x, batch_axis, first, rows), *(call.slice(each, 2, first, rows) for each in states))
         for first in range(0, cell.batch, rows)
