@@ -259,7 +259,7 @@ class _Reader:
         for slot, create in ((3, schema.BuiltinOptionsCreator), (11, schema.BuiltinOptions2Creator)):
             if (union := table.scalar(slot, "B")) and (member := table.table(slot + 1)):
                 options = self.unpack(create, union, flatbuffers.table.Table(self.data, member.position))
-                if options is None or member.has_from(_slot_count(type(options))):
+                if options is None or member.has_from(_slot_count(type(options).__name__)):
                     raise Unsupported(
                         f"operator {position}, {kind}, has options from a newer TFLite schema",
                         help="upgrade the ai-edge-litert package",
@@ -289,10 +289,10 @@ class _Reader:
 
 
 @cache
-def _slot_count(options: type) -> int:
+def _slot_count(class_name: str) -> int:
     """How many fields the installed schema knows. Generated code tells only the builder that it is given."""
     counts: list[int] = []
-    getattr(schema, f"{options.__name__[:-1]}Start")(SimpleNamespace(StartObject=counts.append))
+    getattr(schema, f"{class_name[:-1]}Start")(SimpleNamespace(StartObject=counts.append))
     return counts[0]
 
 

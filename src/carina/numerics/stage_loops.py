@@ -165,7 +165,8 @@ class Finisher:
     @cython.exceptval(check=False)
     def _unit(self, c: cython.Py_ssize_t) -> cython.double:
         half: cython.longlong = self._channels[c].shift // 2
-        return 1.0 / (1.0 * (ONE << half) * (ONE << half) * (1 + self._channels[c].shift % 2))
+        unit: cython.double = 1.0 / (1.0 * (ONE << half) * (ONE << half) * (1 + self._channels[c].shift % 2))
+        return unit
 
     @cython.locals(sums="const Sum[::1]", stored="unsigned char[::1]")
     def store(
@@ -249,8 +250,9 @@ def _scale(scale: Any, value: cython.longlong, rounding: cython.int) -> cython.l
     if value >= scale.reach or value <= -scale.reach:
         return _scale_wide(value, scale.multiplier, scale.shift, rounding)
     value *= scale.multiplier
-    value = (value + scale.addend + ((value >> 63) & (scale.negative_addend - scale.addend))) >> scale.shift
-    return value
+    addend: cython.longlong = scale.addend + ((value >> 63) & (scale.negative_addend - scale.addend))
+    scaled: cython.longlong = (value + addend) >> scale.shift
+    return scaled
 
 
 @cython.cfunc
