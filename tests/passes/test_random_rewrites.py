@@ -119,6 +119,13 @@ class Tangle(Sketch):
             x, axis, self.pick([order, order[: size // 2 + 1], self.random.integers(0, size, 4), order.repeat(2)])
         )
 
+    def grow_chain_to_a_take(self, x):
+        """What one pass leaves in such a chain, the next must see through."""
+        x = self.conv(x, 8)
+        for _ in range(self.pick([1, 2, 3])):
+            x = self.pick([self.grow_slice, self.grow_conv, self.grow_pool, self.grow_prelu, self.grow_pad])(x)
+        return self.grow_take(x)
+
     def grow_shuffle(self, x):
         if x.shape[3] % 2:
             return x

@@ -174,6 +174,13 @@ def test_channel_shuffles_move_into_the_weights(exposed):
     assert ("Take" in found) == exposed
 
 
+def test_a_shuffle_passes_through_a_slice_that_cropping_has_made_idle():
+    sketch, x = image()
+    column = sketch.slice(sketch.conv(x, 8), 2, 5, 1)
+    taken = sketch.take(sketch.conv(column, 8, SAME, groups=8), 3, np.array([6, 7, 1, 7, 4, 0, 2, 3, 5]))
+    optimised(sketch, sketch.lookup(taken, sketch.data(256)))
+
+
 def test_slices_of_a_concatenation_come_from_its_parts():
     sketch, x = image()
     parts = sketch.pool(x, Fold.MAX, SAME), sketch.pool(x, Fold.AVERAGE, SAME)

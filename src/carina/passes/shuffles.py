@@ -127,7 +127,8 @@ def _group_by_reader(graph: Graph) -> Graph:
             builder.nodes.append(node)
             continue
         x, op = node.inputs[0], node
-        if x in moved and (picked := picked_channels(op)) is not None:
+        # A slice that keeps every channel can be a link of a chain, and must then pass the new order on.
+        if x in moved and op.result not in orders and (picked := picked_channels(op)) is not None:
             builder.define(op.result, take_channels(builder, moved[x], np.argsort(orders[x])[picked]))
             continue
         if isinstance(op, Conv) and op.groups == 1:
