@@ -34,8 +34,8 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q 'setuptools>=77' 'cython>=3.1'
-	$(BIN)/pip install -q --no-build-isolation -e .
-	touch $@ .venv/.built
+	CARINA_COMPILE=nothing $(BIN)/pip install -q --no-build-isolation -e .
+	touch $@
 
 # A compiled module hides its source, so it is rebuilt whenever that changes.
 .venv/.built: $(SOURCES) | .venv/.installed
