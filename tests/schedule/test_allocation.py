@@ -53,3 +53,16 @@ def test_items_that_may_overlap_do_so_at_one_end_only():
     touches = [(0, 0, 0, 800), (1, 0, 0, 480)]
     assert place(touches).size_bytes == 1280
     assert place(touches, overlaps=[(0, 1, 320)]).size_bytes == 960
+
+
+def test_thousands_of_items_that_are_live_together_are_kept_apart():
+    count = 2500
+    touches = [(item, time, 0, 40) for item in range(count) for time in (item, count)]
+    touches += [(count + time, time, 0, 100) for time in range(count)]
+    alignments = np.resize(np.array([16, 16, 64], np.int64), 2 * count)
+    found = place(touches, alignments)
+    assert not (found.addresses % alignments).any()
+    kept = found.addresses[:count]
+    assert np.diff(np.sort(kept)).min() >= 40 and kept.max() + 40 <= found.size_bytes <= 64 * count + 128
+    for time, address in enumerate(found.addresses[count:]):
+        assert ((kept[: time + 1] + 40 <= address) | (kept[: time + 1] >= address + 100)).all()

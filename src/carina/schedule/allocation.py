@@ -21,6 +21,7 @@ END = cython.declare(cython.int, 2)
 LOW = cython.declare(cython.int, 3)
 HIGH = cython.declare(cython.int, 4)
 NEVER = cython.declare(cython.longlong, 1 << 60)
+_MOST_PAIRS, _MOST_PAIRS_EACH = 1 << 21, 128  # Past both, the table of distances would grow with the square.
 
 
 class Allocation(NamedTuple):
@@ -114,19 +115,30 @@ def allocate(
     if not len(slabs):
         return Allocation(addresses, heights, 0, 0)
     items, starts = np.unique(slabs[:, ITEM], return_index=True)
+    bound = (int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes[items].max())) + 15) & -16
+    begins, ends = slabs[starts, BEGIN], np.maximum.reduceat(slabs[:, END], starts)
+    by_begin = np.argsort(begins, kind="stable").astype(np.int64)
+    later = np.searchsorted(begins[by_begin], ends[by_begin]) - np.arange(len(items))
+    if later.sum() > max(_MOST_PAIRS, _MOST_PAIRS_EACH * len(items)):
+        # Items that outlast the birth of so many others get bytes of their own, above the rest.
+        apart = items[by_begin[later > _MOST_PAIRS_EACH]]
+        alignment = max(16, int(alignments[apart].max()))
+        spans = (sizes[apart] + alignment - 1) & -alignment
+        total, others = int(spans.sum()), slabs[~np.isin(slabs[:, ITEM], apart)]
+        rest = allocate(others, sizes, alignments, enough_bytes - total, effort, None, overlaps)
+        base = (rest.size_bytes + alignment - 1) & -alignment
+        rest.addresses[apart], rest.heights[apart] = base + spans.cumsum() - spans, base
+        return Allocation(rest.addresses, rest.heights + total, base + total, bound)
     sizes = sizes[items]
-    bound = (int(max(live_bytes(slabs, slabs[:, END].max()).max(), sizes.max())) + 15) & -16
-    pairs = _distances(slabs, np.append(starts, len(slabs)))
+    pairs = _distances(slabs, np.append(starts, len(slabs)), by_begin, int(later.sum()))
     if overlaps:
         shared = {(min(a, b), max(a, b)): size for a, b, size in overlaps}
         keys = np.sort(items[pairs[:, :2]]).tolist()
         pairs[:, 2:] -= np.array([shared.get((a, b), 0) for a, b in keys], np.int64).reshape(-1, 1)
     stack = Stack(pairs, sizes, alignments[items])
-    begins = slabs[starts, BEGIN]
-    lives = np.maximum.reduceat(slabs[:, END], starts) - begins
     goal = max(0 if overlaps else bound, enough_bytes)
     low = np.zeros(len(items), np.int64)
-    tries = [(-sizes, low), (-sizes * lives, low)]
+    tries = [(-sizes, low), (sizes * (begins - ends), low)]
     if hints is not None:
         tries += [(hints[items], low), (-sizes, (2 * hints[items] + sizes > goal).astype(np.int64))]
     for turns, sides in tries:
@@ -139,13 +151,9 @@ def allocate(
 
 
 @cython.locals(slabs="long long[:, ::1]", starts="long long[::1]", order="long long[::1]", pairs="long long[:, ::1]")
-def _distances(slabs: Array, starts: Array) -> Array:
+def _distances(slabs: Array, starts: Array, order: Array, most_rows: int) -> Array:
     """A row of (a, b, how far a must start above b, or else b above a) for items that are ever live together."""
-    edges = np.asarray(starts)
-    begins, ends = np.asarray(slabs)[edges[: len(edges) - 1], BEGIN], np.asarray(slabs)[edges[1:] - 1, END]
-    by_begin = np.argsort(begins, kind="stable").astype(np.int64)
-    order = by_begin
-    table = np.empty(((np.searchsorted(begins[by_begin], ends[by_begin]) - np.arange(len(ends))).sum(), 4), np.int64)
+    table = np.empty((most_rows, 4), np.int64)
     pairs = table
     count: cython.Py_ssize_t = 0
     turn: cython.Py_ssize_t
